@@ -1,0 +1,35 @@
+//! Results go to standard output and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use crate::model::Fault;
+use crate::model::text::{joined, printable};
+
+/// Writes a result. A closed pipe ends the command quietly.
+pub fn write(bytes: impl AsRef<[u8]>) -> Result<(), Fault> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        result => result.map_err(|error| Fault::failed(format!("cannot write the output: {error}"))),
+    }
+}
+
+fn plain(text: impl Display) -> String {
+    joined(text.to_string().lines().map(printable), "\n") + "\n"
+}
+
+/// Writes lines of a result, with any control characters written out.
+pub fn line(text: impl Display) -> Result<(), Fault> {
+    write(plain(text))
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<(), Fault> {
+    write(serde_json::to_string(value).map_err(Fault::failed)? + "\n")
+}
+
+/// Tells the user something that is not a result.
+pub fn note(text: impl Display) {
+    // With standard error gone there is nobody left to tell.
+    let _ = std::io::stderr().write_all(plain(text).as_bytes());
+}

@@ -1,0 +1,78 @@
+//! Where gpudeck keeps its files.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+use crate::model::Fault;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home {
+    /// Holds `config.toml`, `keys.toml` and `themes/`.
+    pub config: PathBuf,
+    /// Holds the socket, the database and the logs.
+    pub state: PathBuf,
+}
+
+/// A path to the core's socket that is short enough to bind or connect to, while this value lives.
+#[derive(Debug)]
+pub struct SocketPath {
+    pub path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl Home {
+    pub const VARIABLE: &str = "GPUDECK_HOME";
+    const SOCKET: &str = "core.sock";
+
+    /// `GPUDECK_HOME`, else the platform's usual folders.
+    pub fn find() -> Result<Self, Fault> {
+        if let Some(folder) = std::env::var_os(Self::VARIABLE).filter(|folder| !folder.is_empty()) {
+            let folder =
+                std::path::absolute(folder).map_err(|error| Fault::refused(format!("{}: {error}", Self::VARIABLE)))?;
+            return Ok(Self::at(&folder));
+        }
+        let usual = etcetera::choose_base_strategy()
+            .map_err(|error| Fault::refused(format!("{error}; set {}", Self::VARIABLE)))?;
+        let state = usual.state_dir().unwrap_or_else(|| usual.data_dir());
+        Ok(Self { config: usual.config_dir().join("gpudeck"), state: state.join("gpudeck") })
+    }
+
+    pub fn at(folder: &Path) -> Self {
+        Self { config: folder.into(), state: folder.into() }
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn socket_file(&self) -> PathBuf {
+        self.state.join(Self::SOCKET)
+    }
+
+    /// A socket's address holds 107 bytes, so a longer path goes through its open folder.
+    pub fn socket(&self) -> io::Result<SocketPath> {
+        let path = self.socket_file();
+        if path.as_os_str().len() <= 107 {
+            return Ok(SocketPath { path, _folder: None });
+        }
+        let folder = File::open(&self.state)?;
+        let path = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), Self::SOCKET).into();
+        Ok(SocketPath { path, _folder: Some(folder) })
+    }
+
+    /// A folder of the state that only the owner can enter, made if it is missing.
+    pub fn private(&self, name: &str) -> Result<PathBuf, Fault> {
+        let folder = self.state.join(name);
+        match DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
+            Ok(()) => Ok(folder),
+            Err(error) => {
+                Err(Fault::refused(format!("cannot make {}: {error}; check {}", folder.display(), Self::VARIABLE)))
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Discovery and telemetry: NVML, AMD, `/dev` and scripts.

@@ -1,0 +1,15 @@
+//! gpudeck: a terminal console with its own GPU scheduler.
+//!
+//! The library exists for the binary, its tests and its benchmarks. The stable interfaces are the
+//! command line and the HTTP API. `docs/architecture.md` says which module may import which.
+
+pub mod cli;
+pub mod config;
+pub mod device;
+pub mod manager;
+pub mod mirror;
+pub mod model;
+pub mod report;
+pub mod source;
+pub mod tui;
+pub mod wire;

@@ -1,0 +1,1 @@
+//! The managers that reach a cluster.

@@ -1,0 +1,134 @@
+//! The ids of a core's jobs, tasks and executors.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId {
+    pub job: JobId,
+    pub index: u32,
+}
+
+/// A request keeps its number when it is granted: `r4` becomes executor `4`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ExecutorId(pub u64);
+
+/// What a user names on the command line: a whole job, or one of its tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    pub job: JobId,
+    pub index: Option<u32>,
+}
+
+impl JobId {
+    pub fn task(self, index: u32) -> TaskId {
+        TaskId { job: self, index }
+    }
+}
+
+impl ExecutorId {
+    pub fn as_request(self) -> String {
+        format!("r{self}")
+    }
+}
+
+impl Subject {
+    pub fn task(self) -> Option<TaskId> {
+        self.index.map(|index| self.job.task(index))
+    }
+
+    pub fn covers(self, task: TaskId) -> bool {
+        self.job == task.job && self.index.is_none_or(|index| index == task.index)
+    }
+}
+
+impl From<JobId> for Subject {
+    fn from(job: JobId) -> Self {
+        Self { job, index: None }
+    }
+}
+
+impl From<TaskId> for Subject {
+    fn from(task: TaskId) -> Self {
+        Self { job: task.job, index: Some(task.index) }
+    }
+}
+
+impl FromStr for Subject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let read = || -> Option<Self> {
+            let (job, index) = match text.trim().split_once('.') {
+                Some((job, index)) => (job, Some(index.parse().ok()?)),
+                None => (text.trim(), None),
+            };
+            // Ids are stored as SQLite integers, which are signed.
+            Some(Self { job: JobId(u64::try_from(job.parse::<i64>().ok()?).ok()?), index })
+        };
+        read().ok_or_else(|| format!("{text:?} is not an id; a job is like 12, a task like 12.0"))
+    }
+}
+
+impl FromStr for JobId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse()? {
+            Subject { job, index: None } => Ok(job),
+            Subject { job, .. } => Err(format!("{text} is a task; its job is {job}")),
+        }
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<Subject>()?.task().ok_or_else(|| format!("{text} is a job, not a task"))
+    }
+}
+
+impl FromStr for ExecutorId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.strip_prefix('r').unwrap_or(text).parse();
+        number.map(Self).map_err(|_| format!("{text:?} is not an id; an executor is like 4, a request like r4"))
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(to)
+    }
+}
+
+impl fmt::Display for ExecutorId {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(to)
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(to, "{}.{}", self.job, self.index)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.task() {
+            Some(task) => task.fmt(to),
+            None => self.job.fmt(to),
+        }
+    }
+}
+
+super::json_as_text!(JobId, "A job: 12");
+super::json_as_text!(TaskId, "A task: 12.0");
+super::json_as_text!(Subject, "A job or a task: 12 or 12.0");
+super::json_as_text!(ExecutorId, "An executor: 4");

@@ -1,0 +1,58 @@
+//! The vocabulary: ids, amounts, addresses, states, the address allocator and the resource check.
+//! Nothing here does I/O or reads a clock.
+
+mod amount;
+pub mod check;
+mod fault;
+mod id;
+mod indices;
+mod pool;
+mod resource;
+mod state;
+pub mod text;
+mod time;
+pub mod visibility;
+
+pub use amount::{Amount, Cores, Share};
+pub use fault::{Fault, FaultKind};
+pub use id::{ExecutorId, JobId, Subject, TaskId};
+pub use indices::Indices;
+pub use pool::{Pool, PoolError};
+pub use resource::{Address, GPU, Needs, Resources, Shape, counted};
+pub use state::{ExecutorState, Promise, Stream, TaskState};
+pub use time::Time;
+
+/// Gives a type with `Display` and `FromStr` the same spelling in JSON.
+macro_rules! json_as_text {
+    ($type:ty, $description:literal) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "description": $description})
+            }
+        }
+    };
+}
+use json_as_text;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

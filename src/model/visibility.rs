@@ -1,0 +1,1 @@
+//! How a task is told which GPUs are its own.

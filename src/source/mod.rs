@@ -1,0 +1,33 @@
+//! What the console and `snapshot` show: a core or Spark, behind one trait.
+
+pub mod spark;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+
+use crate::model::Fault;
+use crate::wire::{
+    Command, Details, Frame, LogChunk, LogQuery, Reply, Selection, SettingView, Snapshot, Timeline, TimelineQuery,
+};
+
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, Fault>>;
+
+/// A snapshot's `source.cannot` says which of these a source refuses, and why.
+pub trait Source: Send + Sync {
+    fn snapshot(&self, selection: Selection) -> Answer<'_, Snapshot>;
+
+    /// Never ends. An error says that the source is gone; the stream then reconnects by itself and
+    /// goes on with a `Frame::Snapshot`. A live source sends a frame at least every 5 seconds.
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>>;
+
+    fn act(&self, command: Command) -> Answer<'_, Reply>;
+
+    /// `id` names a job or a task.
+    fn details(&self, id: String) -> Answer<'_, Details>;
+
+    fn log(&self, query: LogQuery) -> Answer<'_, LogChunk>;
+
+    fn timeline(&self, query: TimelineQuery) -> Answer<'_, Timeline>;
+
+    fn settings(&self) -> Answer<'_, Vec<SettingView>>;
+}

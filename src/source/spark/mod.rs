@@ -1,0 +1,1 @@
+//! Spark as a source: a live application or an event log.

@@ -1,0 +1,198 @@
+//! Every change that a client can ask for.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Amount, Cores, Indices, Subject, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Command {
+    Submit(Box<Submission>),
+    /// Stop jobs or tasks.
+    Cancel {
+        ids: Vec<String>,
+    },
+    /// Queue again the tasks that failed, were cancelled or were lost.
+    Retry {
+        ids: Vec<String>,
+    },
+    /// Set the priority of a job, or of a task's job.
+    Prioritise {
+        id: String,
+        priority: i32,
+    },
+    /// Start no new task, or start them again.
+    Pause {
+        paused: bool,
+    },
+    /// Ask for more executors.
+    Request {
+        count: u32,
+        gpus: Option<u32>,
+    },
+    /// Set how many executors are wanted.
+    Target {
+        count: u32,
+    },
+    /// End executors. Without `force`, refused if tasks would die. Without `replace`, lowers the target.
+    Kill {
+        ids: Vec<String>,
+        #[serde(default)]
+        force: bool,
+        #[serde(default)]
+        replace: bool,
+    },
+    /// Let executors finish their tasks and exit. Lowers the target.
+    Drain {
+        ids: Vec<String>,
+    },
+    /// Take requests back. Lowers the target.
+    Withdraw {
+        ids: Vec<String>,
+    },
+    /// Stop the core and its executors. Without `force`, refused while tasks run.
+    Stop {
+        #[serde(default)]
+        force: bool,
+    },
+    /// Steer the viewing of Spark. Changes nothing outside the viewer, and a core refuses it.
+    #[serde(skip)]
+    View(ViewCommand),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ViewCommand {
+    Play,
+    Pause,
+    Seek(Time),
+    Speed(f64),
+    /// Show this application of a master or History Server.
+    Application(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Reply {
+    /// What was done, in plain words.
+    pub message: String,
+    /// The job or the requests that were made.
+    pub ids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Submission {
+    pub program: Program,
+    pub name: Option<String>,
+    /// Amounts by resource name. A name left out takes `task.resource.NAME.amount`.
+    pub resources: BTreeMap<String, Amount>,
+    pub cpus: Option<Cores>,
+    pub array: Option<Indices>,
+    /// One task for each.
+    pub lines: Option<Vec<String>>,
+    /// Higher goes first.
+    pub priority: i32,
+    /// Jobs or tasks that must succeed first.
+    pub after: Vec<Subject>,
+    /// How many times a task that fails is run again.
+    pub retries: u32,
+    pub time_limit_ms: Option<u64>,
+    /// Queue it though nothing could ever run it.
+    pub force: bool,
+    /// Settings that the submitter gave. The core refuses if its own differ.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// What to run, and in what surroundings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Program {
+    /// The command and its arguments. No shell reads them.
+    pub args: Vec<OsText>,
+    pub directory: Option<OsText>,
+    /// The submitter's environment, as `NAME=value`. Not used inside containers.
+    pub inherited: Vec<OsText>,
+    /// The variables named with `--env`, as `NAME=value`.
+    pub env: Vec<OsText>,
+    pub umask: Option<u32>,
+}
+
+impl Program {
+    /// `args`, to be run as if from this process.
+    pub fn here(args: impl IntoIterator<Item = OsString>) -> std::io::Result<Self> {
+        let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+        rustix::process::umask(umask);
+        Ok(Self {
+            args: args.into_iter().map(OsText).collect(),
+            directory: Some(OsText(std::env::current_dir()?.into())),
+            inherited: std::env::vars_os().map(|(name, value)| OsText::variable(name, value)).collect(),
+            env: Vec::new(),
+            umask: Some(umask.bits()),
+        })
+    }
+}
+
+/// An argument, path or variable. In JSON a string, or an array of bytes where it is not UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OsText(pub OsString);
+
+impl OsText {
+    pub fn variable(name: impl Into<OsString>, value: impl AsRef<OsStr>) -> Self {
+        let mut text = name.into();
+        text.push("=");
+        text.push(value);
+        Self(text)
+    }
+
+    /// The two sides of `NAME=value`.
+    pub fn name_and_value(&self) -> Option<(&OsStr, &OsStr)> {
+        let bytes = self.0.as_bytes();
+        let at = memchr::memchr(b'=', bytes).filter(|&at| at > 0)?;
+        Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
+    }
+}
+
+impl From<&str> for OsText {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a string or an array of bytes")]
+enum Spelling {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Serialize for OsText {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0.to_str() {
+            Some(text) => to.serialize_str(text),
+            None => to.collect_seq(self.0.as_bytes()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for OsText {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Self(match Spelling::deserialize(from)? {
+            Spelling::Text(text) => text.into(),
+            Spelling::Bytes(bytes) => OsString::from_vec(bytes),
+        }))
+    }
+}
+
+impl JsonSchema for OsText {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "OsText".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        Spelling::json_schema(generator)
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests of the real binary. They share one harness, and wait on conditions, not on sleeps.
+
+mod clusters;
+mod console;
+mod harness;
+mod reports;
+mod resources;
+mod spark;
