@@ -1,20 +1,236 @@
 //! `snapshot`: the state, with no terminal.
 
-use clap::Args;
+use std::time::Duration;
 
-use super::{Context, Outcome};
-use crate::model::Fault;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use tokio::time::MissedTickBehavior;
+
+use super::source::SourceArgs;
+use super::{Context, Outcome, block_on, out};
+use crate::mirror::alerts::{Alert, AlertKind, Patience, alerts};
+use crate::model::text::{joined, printable};
+use crate::model::{Fault, FaultKind, TaskState};
+use crate::report::{self, CsvTable, Length};
 use crate::source::Source;
+use crate::wire::{Selection, Snapshot};
+
+const EXAMPLES: &str = "\
+Examples:
+  gpudeck snapshot                               who holds each GPU, what waits and why
+  gpudeck snapshot --state failed --job 12       the tasks of job 12 that failed
+  gpudeck snapshot --format json | jq .counts    exact counts, for a script
+  gpudeck snapshot --format json --watch 5s      one object a line, every 5 seconds
+  gpudeck snapshot --table jobs --all            GPU-hours by job, as CSV
+  gpudeck snapshot --format svg > deck.svg       the console's picture
+  gpudeck snapshot --fail-on idle,lost-gpu       exit 1 if a GPU is held but idle, or lost";
+
+const FASTEST_WATCH: Duration = Duration::from_millis(10);
 
 /// Print the state, with no terminal
 #[derive(Args)]
-pub struct SnapshotArgs {}
+#[command(after_help = EXAMPLES)]
+pub struct SnapshotArgs {
+    #[command(flatten)]
+    view: View,
+    #[command(flatten)]
+    source: SourceArgs,
+}
 
-pub fn run(_args: SnapshotArgs, _context: &Context) -> Outcome {
-    Err(Fault::refused("snapshot is not built yet"))
+#[derive(Args, Default)]
+struct View {
+    /// [default: text, or csv with --table]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// The table that CSV holds [default: tasks]
+    #[arg(long, ignore_case = true)]
+    table: Option<CsvTable>,
+    /// The most rows in each list [default: 1000]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// List everything
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Print again at this interval, such as 5s, until stopped
+    #[arg(long, value_name = "EVERY", value_parser = interval)]
+    watch: Option<Duration>,
+    /// Exit 1 if there is an alert of one of these kinds
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', num_args = 0..=1, default_missing_value = "any")]
+    #[arg(ignore_case = true, value_parser = alert_kinds())]
+    fail_on: Vec<Vec<AlertKind>>,
+    /// Only tasks in this state: pending, running, succeeded, failed, cancelled or lost
+    #[arg(long, help_heading = "Filters")]
+    state: Option<TaskState>,
+    /// Only this job and its tasks
+    #[arg(long, value_name = "ID", help_heading = "Filters")]
+    job: Option<String>,
+    /// Only this executor and its tasks
+    #[arg(long, value_name = "ID", help_heading = "Filters")]
+    executor: Option<String>,
+    /// Only jobs and tasks whose name contains this, in any letter case
+    #[arg(long, value_name = "TEXT", help_heading = "Filters")]
+    name: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+    Svg,
+    Prometheus,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+        Some(every) if every >= FASTEST_WATCH => Ok(every),
+        Some(_) => Err(format!("the shortest interval is {FASTEST_WATCH:?}")),
+        None => Err("write an interval like 5s, 500ms or 1m".into()),
+    }
+}
+
+fn alert_kinds() -> impl TypedValueParser<Value = Vec<AlertKind>> {
+    PossibleValuesParser::new(["any"].into_iter().chain(AlertKind::ALL.map(AlertKind::name))).map(|word| {
+        let named = |kind: &AlertKind| ["any", kind.name()].iter().any(|name| name.eq_ignore_ascii_case(&word));
+        AlertKind::ALL.into_iter().filter(named).collect()
+    })
+}
+
+pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
+    if args.view.table.is_some() && args.view.format() != Format::Csv {
+        return Err(Fault::refused("--table chooses the table of --format csv; leave out --table or --format"));
+    }
+    block_on(async { args.view.show(&*args.source.open(context).await?, context).await })
 }
 
 /// What `gpudeck` prints when it has no terminal.
-pub async fn print_text(_source: &dyn Source, _context: &Context) -> Outcome {
-    Err(Fault::refused("snapshot is not built yet"))
+pub async fn print_text(source: &dyn Source, context: &Context) -> Outcome {
+    View::default().show(source, context).await
+}
+
+/// One look at a source.
+struct Look {
+    selected: Snapshot,
+    /// Every executor and request, where `selected` leaves some out.
+    whole: Option<Snapshot>,
+    alerts: Vec<Alert>,
+}
+
+/// Enough for the alerts and the totals, at a cost that doesn't depend on the queue.
+fn overview(limit: usize) -> Selection {
+    Selection { limit, per_state: Some(0), ..Selection::default() }
+}
+
+fn lacks_addresses(snapshot: &Snapshot) -> bool {
+    snapshot.summary.cut.iter().any(|list| ["executors", "workers", "requests"].contains(&list.as_str()))
+}
+
+impl View {
+    fn format(&self) -> Format {
+        self.format.unwrap_or(if self.table.is_some() { Format::Csv } else { Format::Text })
+    }
+
+    /// The user said which rows, or how many.
+    fn is_chosen(&self) -> bool {
+        self.all || self.limit.is_some() || self.is_filtered()
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.state.is_some() || self.job.is_some() || self.executor.is_some() || self.name.is_some()
+    }
+
+    fn selection(&self) -> Selection {
+        let usual = self.limit.map_or(Selection::default().limit, |limit| limit as usize);
+        let lists_tasks = match self.format() {
+            Format::Text => self.is_chosen(),
+            Format::Json | Format::Svg => true,
+            Format::Csv => self.table.unwrap_or_default() == CsvTable::Tasks,
+            Format::Prometheus => false,
+        };
+        Selection {
+            limit: if self.all { Selection::ALL } else { usual },
+            per_state: (!lists_tasks).then_some(0),
+            state: self.state,
+            job: self.job.clone(),
+            executor: self.executor.clone(),
+            name: self.name.clone(),
+        }
+    }
+
+    async fn look(&self, source: &dyn Source, patience: Patience) -> Result<Look, Fault> {
+        let (selection, usual) = (self.selection(), Selection::default().limit);
+        let narrow = self.is_filtered() || (selection.limit < usual);
+        let selected = source.snapshot(selection).await?;
+        let mut whole = if narrow { Some(source.snapshot(overview(usual)).await?) } else { None };
+        if lacks_addresses(whole.as_ref().unwrap_or(&selected)) {
+            whole = Some(source.snapshot(overview(Selection::ALL)).await?);
+        }
+        let widest = whole.as_ref().unwrap_or(&selected);
+        let alerts = alerts(widest, widest.taken_at, patience);
+        Ok(Look { selected, whole, alerts })
+    }
+
+    fn print(&self, look: &Look, first: bool) -> Result<(), Fault> {
+        let Look { selected, whole, alerts } = look;
+        let whole = whole.as_ref().unwrap_or(selected);
+        match self.format() {
+            Format::Text => {
+                let length = if self.is_chosen() { Length::Full } else { Length::Brief };
+                out::write([if first { "" } else { "\n" }, &report::text(selected, whole, alerts, length)].concat())
+            }
+            Format::Json => out::write(report::json(selected, alerts).map_err(Fault::failed)?),
+            Format::Csv => {
+                let table = self.table.unwrap_or_default();
+                let cut = joined(selected.summary.cut.iter().filter(|list| table.lists().contains(&&***list)), ", ");
+                if first && !cut.is_empty() {
+                    out::note(format_args!("gpudeck: cut at the limit: {cut}; --limit N or --all lists more"));
+                }
+                out::write(report::csv(selected, alerts, table, first).map_err(Fault::failed)?)
+            }
+            Format::Svg => Err(Fault::refused("svg is not built yet")),
+            Format::Prometheus => {
+                out::write(report::prometheus(if self.is_chosen() { selected } else { whole }, alerts))
+            }
+        }
+    }
+
+    /// Names the alerts that `--fail-on` asks about, and returns whether there were any.
+    fn fails(&self, look: &Look) -> bool {
+        let fatal = look.alerts.iter().filter(|alert| self.fail_on.iter().any(|kinds| kinds.contains(&alert.kind)));
+        let tell = |alert: &&Alert| {
+            out::note(format_args!("gpudeck: {}: {}", alert.kind.name(), printable(&alert.message)));
+        };
+        fatal.inspect(tell).count() > 0
+    }
+
+    async fn show(&self, source: &dyn Source, _context: &Context) -> Outcome {
+        let patience = Patience { idle: Duration::from_secs(600), request: Duration::from_secs(600) };
+        let mut look = self.look(source, patience).await?;
+        self.print(&look, true)?;
+        let Some(every) = self.watch else { return Ok(self.fails(&look).into()) };
+        let mut ticks = tokio::time::interval(every);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        ticks.tick().await;
+        while !self.fails(&look) {
+            let mut away = false;
+            look = loop {
+                ticks.tick().await;
+                match self.look(source, patience).await {
+                    Ok(look) => break look,
+                    Err(fault) if fault.kind != FaultKind::Unreachable => return Err(fault),
+                    Err(_) if away => {}
+                    Err(fault) => {
+                        away = true;
+                        out::note(format_args!("gpudeck: {fault}; still watching"));
+                    }
+                }
+            };
+            if away {
+                out::note("gpudeck: the source is back");
+            }
+            self.print(&look, false)?;
+        }
+        Ok(1)
+    }
 }

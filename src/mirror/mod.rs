@@ -2,5 +2,6 @@
 
 pub mod alerts;
 mod patch;
+pub mod places;
 
 pub use patch::{apply, diff};

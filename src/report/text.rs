@@ -1,0 +1,153 @@
+//! The text snapshot: who holds each GPU, whether it is used, what waits and why.
+
+use super::map;
+use super::table::{lines, paragraphs, table, titled};
+use super::words::{addresses, age, gpu_hours, known, rounded, run_time, source_kind, tally};
+use crate::mirror::alerts::Alert;
+use crate::mirror::places::{live, owned, places};
+use crate::model::text::{joined, plural};
+use crate::model::{GPU, TaskState, Time};
+use crate::wire::{JobView, Snapshot, TaskView};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    /// For a glance: long lists end in a count, and a large map has one line for each executor.
+    Brief,
+    /// Every row of the snapshot.
+    Full,
+}
+
+const BRIEF_ROWS: usize = 20;
+const BRIEF_ADDRESSES: usize = 64;
+const FOR_MORE: &str = "--limit N or --all lists more";
+
+/// The rows of `snapshot`, under totals taken from `whole`, which no filter has narrowed.
+pub fn text(snapshot: &Snapshot, whole: &Snapshot, alerts: &[Alert], length: Length) -> String {
+    let now = snapshot.taken_at;
+    let most = if length == Length::Brief { BRIEF_ROWS } else { usize::MAX };
+    let crowded = length == Length::Brief && places(snapshot).nth(BRIEF_ADDRESSES).is_some();
+    let (running, others): (Vec<_>, Vec<_>) = snapshot.tasks.iter().partition(|task| task.state == TaskState::Running);
+    let waiting: Vec<_> = snapshot.jobs.iter().filter(|job| job.counts.pending > 0).collect();
+    let mut holders: Vec<_> = snapshot.jobs.iter().filter(|job| job.gpu_hours_held > Some(0.0)).collect();
+    holders.sort_by(|a, b| b.gpu_hours_held.partial_cmp(&a.gpu_hours_held).unwrap_or(std::cmp::Ordering::Equal));
+    // A brief text asks for no waiting or ended tasks, so it is no news that they were left out.
+    let cut =
+        snapshot.summary.cut.iter().filter(|list| length == Length::Full || !["tasks", "jobs"].contains(&&***list));
+    let cut = joined(cut, ", ");
+    let cut = (!cut.is_empty()).then(|| format!("cut at the limit: {cut}; {FOR_MORE}"));
+    paragraphs([
+        heading(whole),
+        if crowded { map::by_executor(snapshot) } else { map::by_address(snapshot) },
+        titled("Requests", map::requests(snapshot)),
+        titled("Running", abridged(&running, most.max(BRIEF_ADDRESSES), |tasks| running_tasks(tasks, now))),
+        titled("Waiting", abridged(&waiting, most, |jobs| waiting_jobs(jobs, now))),
+        titled("Tasks", tasks(others, now)),
+        titled("GPU-hours by job", abridged(&holders, most / 2, usage)),
+        titled("Alerts", abridged(alerts, most, alert_rows)),
+        titled("Notices", lines(snapshot.summary.notices.iter().cloned().chain(cut))),
+    ])
+}
+
+fn abridged<T>(rows: &[T], most: usize, draw: impl Fn(&[T]) -> String) -> String {
+    match rows.split_at_checked(most) {
+        Some((shown, [_, ..])) => format!("{}... {FOR_MORE}\n", draw(shown)),
+        _ => draw(rows),
+    }
+}
+
+fn heading(snapshot: &Snapshot) -> String {
+    let summary = &snapshot.summary;
+    let source = &summary.source;
+    let manager = known(source.manager.as_ref().map(|manager| format!(", {manager}")));
+    let time = Time(snapshot.taken_at.0 / 1000 * 1000);
+    let title = format!("gpudeck  {} ({}{manager})  {time}", source.name, source_kind(source.kind));
+
+    let mut executors = live(snapshot).count().to_string();
+    executors += &known(summary.target.map(|target| format!(" of {target}")));
+    if !snapshot.requests.is_empty() {
+        executors += &format!(", {}", plural(snapshot.requests.len(), "request"));
+    }
+    if let Some(dynamic) = &summary.dynamic_allocation {
+        executors += &format!(", dynamic from {}{}", dynamic.min, known(dynamic.max.map(|max| format!(" to {max}"))));
+    }
+    let mut tasks = if summary.counts.total() == 0 { "none".into() } else { tally(summary.counts) };
+    if summary.paused {
+        tasks += "; the queue is paused";
+    }
+    let spent = summary.usage;
+    let hours = gpu_hours(spent.gpu_hours_held.filter(|&held| held > 0.0), spent.gpu_hours_used).map(|hours| {
+        hours + &known(spent.gpu_hours_without_task.map(|spare| format!(", {} with no task", rounded(spare))))
+    });
+    let facts = [
+        ("executors", executors),
+        ("GPUs", gpus(snapshot)),
+        ("driver", addresses(summary.driver.resources.as_ref())),
+        ("tasks", tasks),
+        ("GPU-hours", known(hours)),
+    ];
+    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    titled(lines([title]).trim_end(), table(["", ""], facts.map(|(label, value)| [label.into(), value])))
+}
+
+fn gpus(snapshot: &Snapshot) -> String {
+    let gpus = || live(snapshot).flat_map(owned).filter(|place| place.resource == GPU);
+    let held = match (gpus().count(), gpus().map(|place| place.used).sum::<Option<f64>>()) {
+        (0, _) => "none on executors".into(),
+        (count, Some(held)) => format!("{} of {count} held", rounded(held)),
+        (count, None) => format!("{count}; this source doesn't say which tasks hold them"),
+    };
+    held + &known(map::busy(gpus()).map(|busy| format!(", {busy} busy")))
+}
+
+fn running_tasks(tasks: &[&TaskView], now: Time) -> String {
+    let rows = tasks.iter().map(|task| {
+        let (executor, held) = (known(task.executor.as_ref()), addresses(task.addresses.as_ref()));
+        [task.id.clone(), task.name.clone(), executor, held, known(task.gpus.map(rounded)), run_time(task, now)]
+    });
+    table(["TASK", "NAME", "EXECUTOR", "GPU", "SHARE", "TIME"], rows)
+}
+
+fn waiting_jobs(jobs: &[&JobView], now: Time) -> String {
+    let rows = jobs.iter().map(|job| {
+        [
+            job.id.clone() + &known(job.waiting.as_ref().map(|indices| format!(".{indices}"))),
+            job.name.clone(),
+            job.counts.pending.to_string(),
+            known(job.needs.as_ref()),
+            known(job.priority.filter(|&priority| priority != 0)),
+            age(job.submitted_at, now),
+            known(job.reason.as_ref()),
+        ]
+    });
+    table(["TASKS", "NAME", "COUNT", "NEEDS", "PRIORITY", "WAITED", "WHY"], rows)
+}
+
+pub(super) fn tasks<'a>(tasks: impl IntoIterator<Item = &'a TaskView>, now: Time) -> String {
+    let rows = tasks.into_iter().map(|task| {
+        [
+            task.id.clone(),
+            task.name.clone(),
+            task.state.to_string(),
+            known(task.executor.as_ref()),
+            addresses(task.addresses.as_ref()),
+            run_time(task, now),
+            known(task.exit_code),
+            known(task.reason.as_ref()),
+        ]
+    });
+    table(["TASK", "NAME", "STATE", "EXECUTOR", "GPU", "TIME", "EXIT", "WHY"], rows)
+}
+
+fn usage(jobs: &[&JobView]) -> String {
+    let rows = jobs.iter().map(|job| {
+        let (held, used) = (job.gpu_hours_held, job.gpu_hours_used);
+        let busy = held.zip(used).map(|(held, used)| format!("{:.0}%", used / held * 100.0));
+        let [held, used] = [held, used].map(|hours| known(hours.map(|hours| format!("{hours:.3}"))));
+        [job.id.clone(), job.name.clone(), held, used, known(busy), tally(job.counts)]
+    });
+    table(["JOB", "NAME", "HELD", "USED", "BUSY", "TASKS"], rows)
+}
+
+fn alert_rows(alerts: &[Alert]) -> String {
+    table(["", ""], alerts.iter().map(|alert| [format!("! {}", alert.kind.name()), alert.message.clone()]))
+}

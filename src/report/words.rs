@@ -1,0 +1,64 @@
+//! How the formats write the values that they share.
+
+use std::fmt::Display;
+
+use crate::model::text::{brief, joined};
+use crate::model::{GPU, Resources, TaskState, Time};
+use crate::wire::{Counts, RequestState, SourceKind, TaskView};
+
+/// Empty for what is not known.
+pub fn known(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// At most three decimals, and none that are zero.
+pub fn rounded(number: f64) -> String {
+    // Adding zero turns the -0 of an empty sum into 0.
+    ((number * 1000.0).round() / 1000.0 + 0.0).to_string()
+}
+
+pub fn age(since: Option<Time>, now: Time) -> String {
+    known(since.map(|since| brief(now.since(since))))
+}
+
+/// How long a task has run, or ran.
+pub fn run_time(task: &TaskView, now: Time) -> String {
+    age(task.started_at, task.ended_at.unwrap_or(now))
+}
+
+/// `0` for a GPU, and `fpga:0` for any other resource.
+pub fn qualified(resource: &str, addresses: impl Display) -> String {
+    if resource == GPU { addresses.to_string() } else { format!("{resource}:{addresses}") }
+}
+
+/// `0,1 fpga:a`.
+pub fn addresses(resources: Option<&Resources>) -> String {
+    let lists = resources.into_iter().flatten().filter(|(_, list)| !list.is_empty());
+    joined(lists.map(|(resource, list)| qualified(resource, joined(list, ","))), " ")
+}
+
+/// `3 pending, 1 running`, without the states that no task is in.
+pub fn tally(counts: Counts) -> String {
+    let states = TaskState::ALL.iter().filter(|&&state| counts.get(state) > 0);
+    joined(states.map(|&state| format!("{} {state}", counts.get(state))), ", ")
+}
+
+/// `2.5 held, 1.25 used`.
+pub fn gpu_hours(held: Option<f64>, used: Option<f64>) -> Option<String> {
+    Some(format!("{} held{}", rounded(held?), known(used.map(|used| format!(", {} used", rounded(used))))))
+}
+
+pub fn request_state(state: RequestState) -> &'static str {
+    match state {
+        RequestState::Pending => "pending",
+        RequestState::Starting => "starting",
+    }
+}
+
+pub fn source_kind(kind: SourceKind) -> &'static str {
+    match kind {
+        SourceKind::Core => "core",
+        SourceKind::Spark => "spark",
+        SourceKind::SparkEventLog => "spark-event-log",
+    }
+}
