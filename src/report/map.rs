@@ -65,7 +65,8 @@ pub(super) fn by_address(snapshot: &Snapshot) -> String {
     rows.extend(spare(snapshot).map(|place| {
         let mut row = address_row(&place, snapshot.taken_at);
         let [id, host, state, ..] = &mut row;
-        (*id, *host, *state) = ("-".into(), place.host.into(), place.holder.unwrap_or("free").into());
+        let standing = place.holder.unwrap_or(if place.blocked.is_some() { "blocked" } else { "free" });
+        (*id, *host, *state) = ("-".into(), place.host.into(), standing.into());
         row
     }));
     titled("Executors", table(["ID", "HOST", "STATE", "GPU", "HELD", "BUSY", "MEMORY", "TASKS", "NOTE"], rows))

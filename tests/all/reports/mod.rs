@@ -1,1 +1,6 @@
-//! Tests: reports.
+//! Alerts and the snapshot formats.
+
+mod alerts;
+mod formats;
+mod judges;
+mod scene;
