@@ -3,7 +3,20 @@
 use clap::Args;
 
 use super::{Context, Outcome};
+use crate::config::{Config, Sources};
 use crate::model::Fault;
+
+impl Context {
+    fn sources(&self) -> Sources {
+        let given = self.settings.clone();
+        Sources { config: given.config, properties_file: given.properties_file, conf: given.conf }
+    }
+
+    /// The settings that this command was given.
+    pub fn config(&self) -> Result<Config, Fault> {
+        Config::load(&self.sources(), &self.home)
+    }
+}
 
 #[derive(Args)]
 pub struct CheckArgs {}

@@ -1,5 +1,225 @@
 //! From the sources of settings to one typed, checked value.
 
+pub mod cluster;
 mod home;
+mod keys;
+mod kind;
+mod quantity;
+mod resources;
+mod sources;
+mod spelling;
+mod text;
+mod values;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use home::Home;
+pub use keys::Key;
+pub use kind::{Kind, addresses, is_plain};
+pub use quantity::{HostSize, Quantity};
+pub use resources::{Part, ResourceSettings};
+pub use sources::Sources;
+pub use spelling::resource_name;
+pub use text::{read_bytes, read_text};
+pub use values::Values;
+
+use crate::model::Fault;
+use crate::model::check::Findings;
+use crate::wire::SettingView;
+use sources::{Entry, Written};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ManagerKind {
+    Local,
+    Slurm,
+    Kubernetes,
+    Yarn,
+}
+
+impl ManagerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Slurm => "slurm",
+            Self::Kubernetes => "kubernetes",
+            Self::Yarn => "yarn",
+        }
+    }
+
+    fn read(values: &Values) -> Self {
+        let named = |kind: &Self| values.text("manager") == Some(kind.name());
+        [Self::Slurm, Self::Kubernetes, Self::Yarn].into_iter().find(named).unwrap_or(Self::Local)
+    }
+}
+
+/// Dynamic allocation, with Spark's meanings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dynamic {
+    pub min: u32,
+    pub max: Option<u32>,
+    pub initial: u32,
+    pub ratio: f64,
+    pub backlog: Duration,
+    pub sustained: Duration,
+    pub idle: Duration,
+}
+
+impl Dynamic {
+    fn read(values: &Values, findings: &mut Findings) -> Self {
+        let max = values.get("dynamicAllocation.maxExecutors");
+        let mut initial = 0;
+        for key in ["dynamicAllocation.minExecutors", "dynamicAllocation.initialExecutors", "executor.instances"] {
+            let count: u32 = values.or_default(key);
+            initial = initial.max(count);
+            if let Some(max) = max.filter(|&max| count > max) {
+                let message =
+                    format!("{key} is {count}, above dynamicAllocation.maxExecutors, {max}; change one of them");
+                findings.refuse("setting-invalid", message);
+            }
+        }
+        let backlog = values.span("dynamicAllocation.schedulerBacklogTimeout").unwrap_or_default();
+        Self {
+            min: values.or_default("dynamicAllocation.minExecutors"),
+            max,
+            initial,
+            ratio: values.or_default("dynamicAllocation.executorAllocationRatio"),
+            backlog,
+            sustained: values.span("dynamicAllocation.sustainedSchedulerBacklogTimeout").unwrap_or(backlog),
+            idle: values.span("dynamicAllocation.executorIdleTimeout").unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsoleSettings {
+    pub theme: String,
+    pub ascii: bool,
+    pub mouse: bool,
+}
+
+/// The settings in force. `keys.rs` says what each means.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub resources: ResourceSettings,
+    pub manager: ManagerKind,
+    pub instances: Option<u32>,
+    pub caps: BTreeMap<String, u32>,
+    pub dynamic: Option<Dynamic>,
+    pub kill_grace: Duration,
+    pub max_losses: u32,
+    pub listen: Option<String>,
+    /// Ready for a URL: an IPv6 address has its brackets.
+    pub advertise: Option<String>,
+    pub heartbeat_timeout: Duration,
+    pub orphan_timeout: Duration,
+    pub request_timeout: Duration,
+    pub request_backoff: Duration,
+    pub retention_age: Duration,
+    pub retention_tasks: u64,
+    pub telemetry_interval: Duration,
+    pub avoid_outside: bool,
+    pub alert_idle: Duration,
+    pub alert_request: Duration,
+    pub console: ConsoleSettings,
+    pub cluster: cluster::ClusterSettings,
+    values: Values,
+}
+
+impl Config {
+    /// Reads every source, and refuses with all their problems at once.
+    pub fn load(sources: &Sources, home: &Home) -> Result<Self, Fault> {
+        let mut findings = Findings::default();
+        let config = Self::examine(sources, home, &mut findings);
+        findings.verdict().map(|()| config)
+    }
+
+    /// As `load`, but goes on with the values that are right.
+    pub fn examine(sources: &Sources, home: &Home, findings: &mut Findings) -> Self {
+        Self::read(&sources.entries(home, findings), findings)
+    }
+
+    /// Reads back what `given` returned.
+    pub fn from_pairs(pairs: &BTreeMap<String, String>) -> Result<Self, Fault> {
+        let entry =
+            |(key, value): (&String, &String)| Entry::new(key, Written::Text(value.clone()), "core start".into());
+        let mut findings = Findings::default();
+        let config = Self::read(&pairs.iter().map(entry).collect::<Vec<_>>(), &mut findings);
+        findings.verdict().map(|()| config)
+    }
+
+    fn read(entries: &[Entry], findings: &mut Findings) -> Self {
+        let values = Values::new(entries, findings);
+        let span = |key| values.span(key).unwrap_or_default();
+        Self {
+            resources: ResourceSettings::read(&values, findings),
+            manager: ManagerKind::read(&values),
+            instances: values.get("executor.instances"),
+            caps: values.each("resource.NAME.max"),
+            dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| Dynamic::read(&values, findings)),
+            kill_grace: span("task.killGrace"),
+            max_losses: values.or_default("task.maxLosses"),
+            listen: values.get("core.listen"),
+            advertise: values.get("core.advertise"),
+            heartbeat_timeout: span("executor.heartbeatTimeout"),
+            orphan_timeout: span("executor.orphanTimeout"),
+            request_timeout: span("request.timeout"),
+            request_backoff: span("request.backoff"),
+            retention_age: span("retention.age"),
+            retention_tasks: values.or_default("retention.tasks"),
+            telemetry_interval: span("telemetry.interval"),
+            avoid_outside: values.or_default("telemetry.avoidOutsideProcesses"),
+            alert_idle: span("alerts.idleAfter"),
+            alert_request: span("alerts.requestAfter"),
+            console: ConsoleSettings {
+                theme: values.or_default("console.theme"),
+                ascii: values.or_default("console.ascii"),
+                mouse: values.or_default("console.mouse"),
+            },
+            cluster: cluster::ClusterSettings::read(&values, findings),
+            values,
+        }
+    }
+
+    /// Every key that was given and concerns a core, in its one spelling.
+    pub fn given(&self) -> BTreeMap<String, String> {
+        let of_core = self.values.given().filter(|given| concerns_core(&given.key));
+        of_core.map(|given| (given.key.clone(), given.value.clone())).collect()
+    }
+
+    /// Refuses a client's settings that differ from those of the running core, which these are.
+    pub fn conflicts(&self, theirs: &BTreeMap<String, String>) -> Result<(), Fault> {
+        let differing =
+            theirs.iter().filter(|&(key, value)| concerns_core(key) && self.values.text(key) != Some(value));
+        let lines: Vec<String> = differing
+            .map(|(key, value)| match self.values.text(key) {
+                Some(ours) => format!("{key} is {ours} in the running core, not {value}"),
+                None => format!("{key} is unset in the running core, not {value}"),
+            })
+            .collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::refused(format!(
+            "settings are fixed when the core starts: {}; to change them, run `gpudeck core stop` and start it again",
+            lines.join("; ")
+        )))
+    }
+
+    /// Each value in force and where it came from, in the order of the table.
+    pub fn listing(&self) -> Vec<SettingView> {
+        let rows = Key::all().flat_map(|known| {
+            let belongs = |given: &&SettingView| Key::find(&given.key).is_some_and(|key| key.name == known.name);
+            let mut rows: Vec<SettingView> = self.values.given().filter(belongs).cloned().collect();
+            if let Some(default) = known.default.filter(|_| rows.is_empty()) {
+                rows.push(SettingView { key: known.name.into(), value: default.into(), origin: "default".into() });
+            }
+            rows
+        });
+        rows.collect()
+    }
+}
+
+fn concerns_core(key: &str) -> bool {
+    !key.starts_with("console.") && !key.starts_with("alerts.")
+}

@@ -1,0 +1,80 @@
+//! The check for an executor that was started by hand or by a cluster manager, on its own host.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::gather::{self, Gatherer, Supplies};
+use super::{host, survey};
+use crate::config::Config;
+use crate::model::check::{Component, Findings, Fit};
+use crate::model::visibility::Visibility;
+use crate::model::{Address, Fault, GPU, Resources, Shape};
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub host: String,
+    /// All that was found, which is at least the shape. The core picks among them.
+    pub resources: Resources,
+    /// How many to take. Its cores are always set.
+    pub shape: Shape,
+    /// The UUID of each GPU, where the driver gives one.
+    pub cards: BTreeMap<Address, String>,
+    pub visibility: Visibility,
+}
+
+/// `wanted` is the shape that was requested for this executor. Without one, the settings size it.
+pub fn find(config: &Config, wanted: Option<&Shape>, resources_file: Option<&Path>) -> Result<Found, Fault> {
+    let mut findings = Findings::default();
+    let (found, _) = examine(config, wanted, resources_file, &mut findings);
+    findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    findings.verdict().map(|()| found)
+}
+
+/// As `find`, but goes on past each problem, and says how default tasks would fill the executor.
+pub fn examine(
+    config: &Config,
+    wanted: Option<&Shape>,
+    file: Option<&Path>,
+    findings: &mut Findings,
+) -> (Found, Option<Fit>) {
+    let settings = &config.resources;
+    let mut gatherer = Gatherer::new(settings, findings);
+    let mut supplies = Supplies::new();
+    if let Some(path) = file {
+        gatherer.file(Component::Executor, path, &mut supplies);
+    }
+    // A grant comes before scripts and declarations, which would list other people's cards too.
+    if let Some(granted) = gatherer.host.granted().filter(|_| !supplies.contains_key(GPU)) {
+        supplies.insert(GPU.into(), gatherer.sound(granted));
+    }
+    gatherer.own(Component::Executor, &mut supplies);
+    gatherer.own(Component::Worker, &mut supplies);
+    gatherer.built_in(&mut supplies);
+    let cores = gatherer.worker_cores(&supplies);
+    let (shape, fit) = match wanted {
+        Some(wanted) => {
+            gatherer.enough(Component::Executor, &wanted.resources, &supplies);
+            (Shape { cores: wanted.cores.or(Some(cores)), ..wanted.clone() }, None)
+        }
+        None => {
+            gatherer.offer(&mut supplies, cores, |_, _, _| false);
+            let size = gather::size(&supplies, cores);
+            let amounts = gatherer.counts(Component::Executor, size);
+            gatherer.enough(Component::Executor, &amounts, &supplies);
+            let cores = gatherer.cores("executor.cores", &settings.executor, size).unwrap_or(cores);
+            let mut shape = Shape::of(&gather::resources(&supplies), cores);
+            shape.resources.extend(amounts);
+            shape.resources.retain(|_, count| *count > 0);
+            if let Some(Some(none)) = supplies.get(GPU).filter(|_| gather::addresses(&supplies, GPU).is_empty()) {
+                gatherer.findings.warn(format!("this executor has no GPU: {} gives none", none.source));
+            }
+            let task = survey::default_task(&mut gatherer, size);
+            let fit = survey::fit(&mut gatherer, &task, &shape, &supplies);
+            (shape, fit)
+        }
+    };
+    let gpus = gather::addresses(&supplies, GPU);
+    let cards = gatherer.host.uuids(gpus);
+    let visibility = gatherer.host.visibility(gpus);
+    (Found { host: host::name(), resources: gather::resources(&supplies), shape, cards, visibility }, fit)
+}

@@ -1,0 +1,155 @@
+//! Samples GPUs away from the scheduling path.
+//!
+//! Each card has a thread that only reads, and one more thread reports. A card whose driver call
+//! hangs is reported as unknown, and the others carry on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use super::card::{self, Card};
+use super::{amd, nvidia};
+use crate::model::Address;
+use crate::model::visibility::{Vendor, Visibility};
+use crate::wire::{DeviceProcess, Reading};
+
+/// The least time that a card has to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Programs that hold a compute context all day and leave the card free: the desktop, and NVIDIA's
+/// server for sharing a card. The kernel cuts a name at 15 bytes.
+const BYSTANDERS: [&str; 13] = [
+    "X",
+    "Xorg",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-remote-de",
+    "kwin_x11",
+    "kwin_wayland",
+    "plasmashell",
+    "cosmic-comp",
+    "Hyprland",
+    "sway",
+    "snapd-desktop-i",
+    "nvidia-cuda-mps",
+];
+
+/// Samples until it is dropped.
+#[derive(Debug)]
+pub struct Telemetry {
+    _alive: Sender<()>,
+}
+
+impl Telemetry {
+    /// `owner` gives the task that a process belongs to. With no driver, `report` is never called.
+    pub fn start(
+        addresses: Vec<Address>,
+        visibility: &Visibility,
+        every: Duration,
+        owner: impl Fn(u32) -> Option<String> + Send + 'static,
+        report: impl Fn(BTreeMap<Address, Reading>) + Send + 'static,
+    ) -> Self {
+        let (alive, dropped) = mpsc::channel();
+        let vendor = visibility.vendor;
+        let sample = move || {
+            let cards = match vendor {
+                Vendor::Nvidia => nvidia::inventory().ok().flatten().map(|found| found.cards).unwrap_or_default(),
+                Vendor::Amd => amd::inventory(&card::root()),
+            };
+            let watch = |address: Address| Some((Watch::new(card::named(&cards, &address)?.clone())?, address));
+            let mut watches: Vec<_> = addresses.into_iter().filter_map(watch).collect();
+            while !watches.is_empty() {
+                let started = Instant::now();
+                watches.iter_mut().for_each(|(watch, _)| watch.ask());
+                let deadline = started + every.max(PATIENCE);
+                let readings =
+                    watches.iter_mut().map(|(watch, address)| (address.clone(), watch.collect(deadline, &owner)));
+                let readings = readings.collect();
+                if dropped.try_recv() != Err(TryRecvError::Empty) {
+                    return;
+                }
+                report(readings);
+                if dropped.recv_timeout(every.saturating_sub(started.elapsed())) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        };
+        if let Err(error) = std::thread::Builder::new().name("telemetry".into()).spawn(sample) {
+            tracing::warn!("no telemetry: {error}");
+        }
+        Self { _alive: alive }
+    }
+}
+
+/// One card's thread, and what was last known of the card.
+struct Watch {
+    questions: Sender<()>,
+    answers: Receiver<Reading>,
+    /// A question from an earlier round has no answer yet.
+    stuck: bool,
+    /// What doesn't go stale: the model, the UUID, the size of its memory and whether it is lost.
+    known: Reading,
+    /// The task of each process in the last reading. `None` for an outside process.
+    owners: HashMap<u32, Option<String>>,
+}
+
+impl Watch {
+    fn new(card: Card) -> Option<Self> {
+        let ((questions, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        let known = Reading { uuid: card.uuid.clone(), ..Reading::default() };
+        let read = move || {
+            let reading = |()| {
+                let measured = card.sensor.read();
+                Reading { processes: card.sensor.processes(), ..measured }
+            };
+            asked.iter().map(reading).try_for_each(|reading| answer.send(reading)).is_ok()
+        };
+        std::thread::Builder::new().name("gpu".into()).spawn(read).ok()?;
+        Some(Self { questions, answers, stuck: false, known, owners: HashMap::new() })
+    }
+
+    fn ask(&mut self) {
+        // A late answer is of unknown age. It only shows that the driver is back.
+        self.stuck = (self.stuck && self.answers.try_recv().is_err()) || self.questions.send(()).is_err();
+    }
+
+    fn answer(&mut self, deadline: Instant) -> Option<Reading> {
+        let wait = deadline.saturating_duration_since(Instant::now());
+        let reading = if self.stuck { None } else { self.answers.recv_timeout(wait).ok() };
+        self.stuck = reading.is_none();
+        reading
+    }
+
+    fn collect(&mut self, deadline: Instant, owner: &impl Fn(u32) -> Option<String>) -> Reading {
+        let Some(mut reading) = self.answer(deadline) else { return self.known.clone() };
+        self.known.model = reading.model.take().or(self.known.model.take());
+        self.known.memory_total = reading.memory_total.or(self.known.memory_total);
+        self.known.lost = reading.lost.take();
+        if let Some(processes) = &mut reading.processes {
+            self.attribute(processes, owner);
+        }
+        let Reading { model, uuid, memory_total, lost, .. } = self.known.clone();
+        Reading { model, uuid, memory_total, lost, ..reading }
+    }
+
+    fn attribute(&mut self, processes: &mut Vec<DeviceProcess>, owner: &impl Fn(u32) -> Option<String>) {
+        for process in processes.iter_mut() {
+            let name = std::fs::read_to_string(format!("/proc/{}/comm", process.pid));
+            process.name = name.ok().map(|name| name.trim_end().into());
+            // The driver lists a process for a moment after its task has ended.
+            process.task = owner(process.pid).or_else(|| self.owners.get(&process.pid)?.clone());
+        }
+        processes
+            .retain(|process| process.task.is_some() || !BYSTANDERS.contains(&process.name.as_deref().unwrap_or("")));
+        // A short task may have ended between the driver's list and `owner`. Taking it for an outsider
+        // would idle the card until the next round, so a new outsider must show in a second list.
+        if processes.iter().any(|process| process.task.is_none() && !self.owners.contains_key(&process.pid)) {
+            self.ask();
+            if let Some(again) = self.answer(Instant::now() + PATIENCE).and_then(|reading| reading.processes) {
+                processes
+                    .retain(|process| process.task.is_some() || again.iter().any(|other| other.pid == process.pid));
+            }
+        }
+        self.owners = processes.iter().map(|process| (process.pid, process.task.clone())).collect();
+    }
+}
