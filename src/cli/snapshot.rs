@@ -204,8 +204,9 @@ impl View {
         fatal.inspect(tell).count() > 0
     }
 
-    async fn show(&self, source: &dyn Source, _context: &Context) -> Outcome {
-        let patience = Patience { idle: Duration::from_secs(600), request: Duration::from_secs(600) };
+    async fn show(&self, source: &dyn Source, context: &Context) -> Outcome {
+        let config = context.config()?;
+        let patience = Patience { idle: config.alert_idle, request: config.alert_request };
         let mut look = self.look(source, patience).await?;
         self.print(&look, true)?;
         let Some(every) = self.watch else { return Ok(self.fails(&look).into()) };
