@@ -24,11 +24,11 @@ impl Key {
         Self { name, kind, default: None, example, about }
     }
 
-    pub(super) fn all() -> impl Iterator<Item = &'static Self> {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
         KEYS.iter().chain(cluster::KEYS)
     }
 
-    pub(super) fn find(key: &str) -> Option<&'static Self> {
+    pub fn find(key: &str) -> Option<&'static Self> {
         Self::all().find(|known| known.name == key || known.wildcard(key).is_some())
     }
 

@@ -117,7 +117,7 @@ fn quoted(words: &[String]) -> Result<String, String> {
     shlex::try_join(words.iter().map(String::as_str)).map_err(|error| error.to_string())
 }
 
-fn absolute(text: &str, folder: Option<&Path>) -> Result<String, String> {
+pub(super) fn absolute(text: &str, folder: Option<&Path>) -> Result<String, String> {
     let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => folder.unwrap_or(Path::new("")).join(text),

@@ -5,9 +5,11 @@ mod home;
 mod keys;
 mod kind;
 mod quantity;
+mod reference;
 mod resources;
 mod sources;
 mod spelling;
+mod strict;
 mod text;
 mod values;
 
@@ -18,9 +20,11 @@ pub use home::Home;
 pub use keys::Key;
 pub use kind::{Kind, addresses, is_plain};
 pub use quantity::{HostSize, Quantity};
+pub use reference::sample;
 pub use resources::{Part, ResourceSettings};
 pub use sources::Sources;
 pub use spelling::resource_name;
+pub use strict::{SparkPart, SparkSettings};
 pub use text::{read_bytes, read_text};
 pub use values::Values;
 

@@ -8,7 +8,7 @@ use super::{host, survey};
 use crate::config::Config;
 use crate::model::check::{Component, Findings, Fit};
 use crate::model::visibility::Visibility;
-use crate::model::{Address, Fault, GPU, Resources, Shape};
+use crate::model::{Address, Fault, GPU, Needs, Resources, Shape};
 
 #[derive(Clone, Debug)]
 pub struct Found {
@@ -25,18 +25,18 @@ pub struct Found {
 /// `wanted` is the shape that was requested for this executor. Without one, the settings size it.
 pub fn find(config: &Config, wanted: Option<&Shape>, resources_file: Option<&Path>) -> Result<Found, Fault> {
     let mut findings = Findings::default();
-    let (found, _) = examine(config, wanted, resources_file, &mut findings);
+    let (found, ..) = examine(config, wanted, resources_file, &mut findings);
     findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     findings.verdict().map(|()| found)
 }
 
-/// As `find`, but goes on past each problem, and says how default tasks would fill the executor.
+/// As `find`, but goes on past each problem, and with no `wanted` says how default tasks would fill the executor.
 pub fn examine(
     config: &Config,
     wanted: Option<&Shape>,
     file: Option<&Path>,
     findings: &mut Findings,
-) -> (Found, Option<Fit>) {
+) -> (Found, Needs, Option<Fit>) {
     let settings = &config.resources;
     let mut gatherer = Gatherer::new(settings, findings);
     let mut supplies = Supplies::new();
@@ -51,10 +51,10 @@ pub fn examine(
     gatherer.own(Component::Worker, &mut supplies);
     gatherer.built_in(&mut supplies);
     let cores = gatherer.worker_cores(&supplies);
-    let (shape, fit) = match wanted {
+    let (shape, task, fit) = match wanted {
         Some(wanted) => {
             gatherer.enough(Component::Executor, &wanted.resources, &supplies);
-            (Shape { cores: wanted.cores.or(Some(cores)), ..wanted.clone() }, None)
+            (Shape { cores: wanted.cores.or(Some(cores)), ..wanted.clone() }, Needs::default(), None)
         }
         None => {
             gatherer.offer(&mut supplies, cores, |_, _, _| false);
@@ -65,16 +65,16 @@ pub fn examine(
             let mut shape = Shape::of(&gather::resources(&supplies), cores);
             shape.resources.extend(amounts);
             shape.resources.retain(|_, count| *count > 0);
-            if let Some(Some(none)) = supplies.get(GPU).filter(|_| gather::addresses(&supplies, GPU).is_empty()) {
-                gatherer.findings.warn(format!("this executor has no GPU: {} gives none", none.source));
+            if let Some(source) = gather::lacking(&supplies, GPU) {
+                gatherer.findings.warn(format!("this executor has no GPU: {source} gives none"));
             }
             let task = survey::default_task(&mut gatherer, size);
             let fit = survey::fit(&mut gatherer, &task, &shape, &supplies);
-            (shape, fit)
+            (shape, task, fit)
         }
     };
     let gpus = gather::addresses(&supplies, GPU);
     let cards = gatherer.host.uuids(gpus);
     let visibility = gatherer.host.visibility(gpus);
-    (Found { host: host::name(), resources: gather::resources(&supplies), shape, cards, visibility }, fit)
+    (Found { host: host::name(), resources: gather::resources(&supplies), shape, cards, visibility }, task, fit)
 }

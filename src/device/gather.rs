@@ -174,6 +174,11 @@ pub fn addresses<'a>(supplies: &'a Supplies, name: &str) -> &'a [Address] {
     supplies.get(name).and_then(Option::as_ref).map_or(&[], |supply| &supply.addresses)
 }
 
+/// The source that was asked for this resource, if it answered with no addresses.
+pub fn lacking<'a>(supplies: &'a Supplies, name: &str) -> Option<&'a str> {
+    supplies.get(name)?.as_ref().filter(|supply| supply.addresses.is_empty()).map(|supply| supply.source.as_str())
+}
+
 /// Every resource that has any addresses.
 pub fn resources(supplies: &Supplies) -> crate::model::Resources {
     let lists = supplies.keys().map(|name| (name.clone(), addresses(supplies, name).to_vec()));

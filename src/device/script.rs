@@ -53,7 +53,7 @@ pub fn discover(path: &Path, resource: &str, key: &str, limit: Duration) -> Resu
             fail("script-exit-nonzero", format!("failed ({status}) after printing: {}", excerpt(&out)))
         }
         Ok((_, status)) if !status.success() => fail("script-exit-nonzero", format!("failed ({status})")),
-        Ok(_) => match serde_json::from_str::<Listing>(&out) {
+        Ok(_) => match Listing::read(&out) {
             Ok(listing) if listing.name == resource => Ok(listing.addresses),
             Ok(listing) => fail("script-wrong-name", format!("lists {:?}, but must list {resource:?}", listing.name)),
             Err(error) => {
@@ -129,7 +129,7 @@ fn follow(child: &mut Child, output: &mut [Vec<u8>; 2], deadline: Instant) -> io
 /// The start and the end of some output, on one line.
 fn excerpt(text: &str) -> String {
     const HALF: usize = 200;
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ").replace('\u{feff}', "<byte order mark>");
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let (head, tail) = (line.floor_char_boundary(HALF), line.ceil_char_boundary(line.len().saturating_sub(HALF)));
     let short = if head < tail { format!("{} … {}", &line[..head], &line[tail..]) } else { line };
     printable(&short).into()

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::gather::{self, Gatherer, Supplies};
-use super::host::{self, Host};
+use super::host;
+use super::stock::{Stock, stock};
 use crate::config::{Config, HostSize, ManagerKind, Part, Quantity};
 use crate::model::check::{Component, Findings, Fit};
-use crate::model::text::{joined, plural};
+use crate::model::text::plural;
 use crate::model::visibility::Visibility;
-use crate::model::{Address, Amount, Cores, Fault, GPU, Needs, Resources, Shape, counted};
+use crate::model::{Amount, Cores, Fault, GPU, Needs, Resources, Shape, counted};
 
 #[derive(Clone, Debug)]
 pub struct Survey {
@@ -42,36 +43,26 @@ pub fn survey(config: &Config) -> Result<Survey, Fault> {
 pub fn examine(config: &Config, findings: &mut Findings) -> Survey {
     let (settings, local) = (&config.resources, config.manager == ManagerKind::Local);
     let mut gatherer = Gatherer::new(settings, findings);
-    let mut kept = Supplies::new();
-    gatherer.own(Component::Driver, &mut kept);
-    let mut offered = Supplies::new();
-    if local || settings.driver.amounts.keys().any(|name| !kept.contains_key(name)) {
-        gatherer.own(Component::Worker, &mut offered);
-        // A Spark application's settings name only the executor's script, and here it runs on this host.
-        gatherer.own(Component::Executor, &mut offered);
-        outside_grant(&mut gatherer, &offered);
-        gatherer.built_in(&mut offered);
-    }
-    let no_gpus = offered.get(GPU).and_then(Option::as_ref).filter(|found| local && found.addresses.is_empty());
-    let no_gpus = no_gpus.map(|found| {
+    let Stock { offered, driver, mut cores, none } = stock(&mut gatherer, local);
+    let no_gpus = none.filter(|_| local).map(|source| {
         format!(
-            "no GPU was found: {} gives none. Tasks with --gpus 0 can run. To declare GPUs by hand, set \
-             worker.resource.gpu.addresses=0,1; to look around with pretend ones, run `gpudeck demo`",
-            found.source
+            "no GPU was found: {source} gives none. Tasks with --gpus 0 can run. To declare GPUs by hand, set \
+             worker.resource.gpu.addresses=0,1; to look around with pretend ones, run `gpudeck demo`"
         )
     });
-    let cores = if local { gatherer.worker_cores(&offered) } else { host::cores() };
-    let driver = driver(&mut gatherer, kept, &offered, cores);
-    if local {
-        gatherer.offer(&mut offered, cores, |host, name, address| is_kept(host, &driver, name, address));
-    } else {
-        offered.clear();
+    if !local {
         refuse_arithmetic(config, gatherer.findings);
     }
     let size = gather::size(&offered, cores);
     let task = default_task(&mut gatherer, size);
     let executor = default_executor(&mut gatherer, config, &offered, &task, size);
     let worker = gather::resources(&offered);
+    if let Some(each) = executor.cores.filter(|&each| local && each > cores && settings.worker.cores.is_none()) {
+        let message =
+            format!("executor.cores is {each}, but this host has {cores}; one executor fits, and overloads them");
+        gatherer.findings.warn(message);
+        cores = each;
+    }
     if local {
         share_out(config, &Shape::of(&worker, cores), &executor, gatherer.findings);
     }
@@ -90,41 +81,6 @@ pub fn examine(config: &Config, findings: &mut Findings) -> Survey {
         fit,
         no_gpus,
     }
-}
-
-/// Settings may name any card, but one that the environment hides is likely someone else's.
-fn outside_grant(gatherer: &mut Gatherer<'_>, offered: &Supplies) {
-    let (Some(Some(supply)), Some(granted)) = (offered.get(GPU), gatherer.host.granted()) else { return };
-    let outside: Vec<_> = supply.addresses.iter().filter(|address| !granted.addresses.contains(address)).collect();
-    if !outside.is_empty() {
-        let (source, list) = (&supply.source, joined(outside, ", "));
-        gatherer.findings.warn(format!("{source} overrides the inherited {}, which leaves out {list}", granted.source));
-    }
-}
-
-/// The driver's addresses: from its own sources, else the first of the host's.
-fn driver(gatherer: &mut Gatherer<'_>, mut kept: Supplies, found: &Supplies, cores: Cores) -> Resources {
-    let size = gather::size(if found.is_empty() { &kept } else { found }, cores);
-    let amounts = gatherer.counts(Component::Driver, size);
-    for (name, supply) in found.iter().filter(|(name, _)| amounts.contains_key(*name)) {
-        kept.entry(name.clone()).or_insert_with(|| supply.clone());
-    }
-    gatherer.enough(Component::Driver, &amounts, &kept);
-    for (name, &amount) in &amounts {
-        kept.get_mut(name).into_iter().flatten().for_each(|supply| supply.addresses.truncate(amount as usize));
-    }
-    gather::resources(&kept)
-}
-
-/// The driver may name a card by its UUID and the worker by its index.
-fn is_kept(host: &Host, driver: &Resources, name: &str, address: &Address) -> bool {
-    let Some(kept) = driver.get(name) else { return false };
-    let is_uuid = |address: &Address| address.0.starts_with("GPU-");
-    let same_card = || {
-        let uuid = host.uuids(std::slice::from_ref(address)).into_values().next();
-        host.uuids(kept).into_values().any(|other| Some(other) == uuid)
-    };
-    kept.contains(address) || (name == GPU && (is_uuid(address) || kept.iter().any(is_uuid)) && same_card())
 }
 
 /// A request needs its numbers before any host is chosen.
@@ -192,7 +148,7 @@ fn share_out(config: &Config, worker: &Shape, executor: &Shape, findings: &mut F
     if let Some((each, all)) = executor.cores.zip(worker.cores).filter(|(each, all)| each > all) {
         let each = plural(each, "core");
         let message = format!(
-            "an executor is set to have {each} (executor.cores), but this host offers {all}; lower it, or set worker.cores"
+            "an executor is set to have {each} (executor.cores), but worker.cores is {all}; change one of them"
         );
         findings.refuse("executor-exceeds-worker", message);
     }

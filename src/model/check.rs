@@ -110,7 +110,17 @@ impl Findings {
 
     /// Compares a task with an executor. `None` when the task doesn't fit or nothing bounds it.
     pub fn fit(&mut self, task: &Needs, executor: &Shape) -> Option<Fit> {
-        let bounds = bounds(task, executor);
+        let by_cores = executor.cores.and_then(|cores| task.cores.fits_in(cores)).map(|slots| (CPUS, slots));
+        let by_devices = task.resources.iter();
+        let by_devices =
+            by_devices.filter_map(|(name, amount)| Some((name.as_str(), amount.fits_on(executor.count(name))?)));
+        self.fit_within(by_cores.into_iter().chain(by_devices).collect(), task, executor)
+    }
+
+    /// As `fit`, given the slots that cores and each resource alone would allow.
+    pub fn fit_within(&mut self, mut bounds: Vec<(&str, u64)>, task: &Needs, executor: &Shape) -> Option<Fit> {
+        // The order in which Spark settles a tie.
+        bounds.sort_by_key(|&(name, _)| (name != CPUS, name != GPU));
         for (resource, _) in bounds.iter().filter(|&&(_, slots)| slots == 0) {
             self.keep::<()>(Err(shortfall(resource, task, executor)));
         }
@@ -153,23 +163,13 @@ impl Findings {
     }
 }
 
-/// The slots that each thing alone would allow, in the order in which Spark settles a tie.
-fn bounds<'a>(task: &'a Needs, executor: &Shape) -> Vec<(&'a str, u64)> {
-    let by_cores = executor.cores.and_then(|cores| task.cores.fits_in(cores)).map(|slots| (CPUS, slots));
-    let by_devices =
-        task.resources.iter().filter_map(|(name, amount)| Some((name.as_str(), amount.fits_on(executor.count(name))?)));
-    let mut bounds: Vec<_> = by_cores.into_iter().chain(by_devices).collect();
-    bounds.sort_by_key(|&(name, _)| (name != CPUS, name != GPU));
-    bounds
-}
-
 fn shortfall(resource: &str, task: &Needs, executor: &Shape) -> Problem {
     let Some(amount) = task.resources.get(resource) else {
         let (asked, has) = (plural(task.cores, "core"), executor.cores.unwrap_or(Cores::NONE));
         return Problem::new(
             "task-cpus-exceed-cores",
             format!(
-                "a task needs {asked} (task.cpus), but executors have {has} (executor.cores); ask for fewer or raise it"
+                "a task needs {asked} (task.cpus), but executors have {has} (executor.cores, else worker.cores); ask for fewer or raise it"
             ),
         );
     };
