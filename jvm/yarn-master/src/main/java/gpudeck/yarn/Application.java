@@ -35,6 +35,9 @@ final class Application {
 
   /** Registers with the recorded application, or a new one if there is none. Null if it has ended. */
   Containers attach(Wanted wanted) throws IOException, YarnException, InterruptedException {
+    if (seen.application == null && wanted.close) {
+      return null;
+    }
     if (yarn == null) {
       YarnClient client = YarnClient.createYarnClient();
       client.init(conf);

@@ -1,0 +1,172 @@
+//! Executors as Slurm jobs, through `sbatch`, `squeue` and `scancel`.
+//!
+//! A job is known by its unique name alone: a controller that crashed may give its id to another.
+
+mod job;
+mod queue;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use super::program::{self, Failure};
+use super::{CALL_LIMIT, explained, last_words_in};
+use crate::config::Config;
+use crate::manager::{AskError, Context, Manager, Sighting, Standing};
+use crate::model::{ExecutorId, Fault, Promise, Shape};
+use job::Job;
+
+/// All of the core's environment that Slurm's tools, and so the job, are given. The rest may hold
+/// secrets, or variables such as `SQUEUE_PARTITION` that would hide jobs.
+const PASSED: [&str; 13] = [
+    "HOME",
+    "KRB5CCNAME",
+    "LANG",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "PATH",
+    "SBATCH_ACCOUNT",
+    "SBATCH_PARTITION",
+    "SBATCH_QOS",
+    "SBATCH_RESERVATION",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "USER",
+];
+
+/// How long after the controller was last unreachable it may still turn out to have lost jobs.
+const DOUBT: Duration = Duration::from_secs(60);
+
+pub struct Slurm {
+    job: Job,
+    unreachable_at: Option<Instant>,
+    /// The time limit that Slurm last gave one of the jobs.
+    granted_limit: Option<Duration>,
+    /// What the last poll showed as ended.
+    ended: BTreeSet<ExecutorId>,
+    /// Ended and released. Slurm lists such jobs for some minutes more.
+    forgotten: BTreeSet<ExecutorId>,
+}
+
+impl Slurm {
+    pub fn open(config: &Config, context: Context) -> Result<Self, Fault> {
+        if let Some(tool) = ["sbatch", "squeue", "scancel"].into_iter().find(|tool| which::which(tool).is_err()) {
+            return Err(Fault::refused(format!(
+                "manager=slurm needs {tool}, which is not on PATH; start the core on a host that can submit jobs"
+            )));
+        }
+        let job = Job::new(config, context)?;
+        Ok(Self { job, unreachable_at: None, granted_limit: None, ended: BTreeSet::new(), forgotten: BTreeSet::new() })
+    }
+
+    fn call(&mut self, tool: &str, arguments: &[String], input: &str) -> Result<String, Failure> {
+        let mut command = Command::new(tool);
+        let passed = PASSED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.args(arguments).current_dir("/").env_clear().envs(passed);
+        program::output(command, input, CALL_LIMIT).map_err(|mut failure| {
+            failure.cut_short |= is_about_contact(&failure.message);
+            if failure.cut_short {
+                self.unreachable_at = Some(Instant::now());
+            }
+            failure
+        })
+    }
+
+    /// Removes the output of each job that is no longer shown.
+    fn sweep(&self, shown: &[Sighting]) {
+        let files = std::fs::read_dir(&self.job.context.folder).into_iter().flatten().flatten();
+        let kept: BTreeSet<PathBuf> = shown.iter().map(|sighting| self.job.output(sighting.id)).collect();
+        for path in files.map(|file| file.path()).filter(|path| Job::is_output(path) && !kept.contains(path)) {
+            // Tried again at the next poll.
+            std::fs::remove_file(path).ok();
+        }
+    }
+}
+
+fn own_jobs() -> String {
+    format!("--user={}", rustix::process::getuid().as_raw())
+}
+
+/// Slurm's words for a message, or an answer, that may not have arrived.
+fn is_about_contact(message: &str) -> bool {
+    let message = message.to_lowercase();
+    let signs = ["unable to contact", "timed out", "zero bytes", "communication", "connection", "message receive"];
+    signs.iter().any(|sign| message.contains(sign))
+}
+
+impl Manager for Slurm {
+    fn promise(&self) -> Promise {
+        match self.unreachable_at {
+            Some(at) if at.elapsed() < DOUBT => Promise::BestEffort,
+            _ => Promise::Acknowledged,
+        }
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        self.job.settings.time_limit.or(self.granted_limit)
+    }
+
+    fn pace(&self) -> Duration {
+        self.job.settings.poll_interval
+    }
+
+    fn ask(&mut self, id: ExecutorId, shape: &Shape) -> Result<(), AskError> {
+        let script = self.job.script(id).map_err(AskError::Refused)?;
+        match self.call("sbatch", &self.job.arguments(id, shape), &script) {
+            Ok(_) => Ok(()),
+            Err(Failure { message, cut_short: true }) => Err(AskError::Unsure(message)),
+            Err(Failure { message, cut_short: false }) => Err(AskError::Refused(message)),
+        }
+    }
+
+    fn release(&mut self, id: ExecutorId) -> Result<(), String> {
+        if self.ended.contains(&id) {
+            self.forgotten.insert(id);
+            std::fs::remove_file(self.job.output(id)).ok();
+            return Ok(());
+        }
+        let arguments = [own_jobs(), format!("--name={}", self.job.context.name(id)), "--quiet".into()];
+        self.call("scancel", &arguments, "").map(drop).map_err(|failure| failure.message)
+    }
+
+    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
+        let mut arguments = vec![own_jobs(), format!("--format={}", queue::FORMAT)];
+        arguments.extend(["--noheader", "--all", "--states=all"].map(String::from));
+        let listing = self.call("squeue", &arguments, "").map_err(|failure| failure.message)?;
+        let rows = queue::read(&listing, &self.job.context)?;
+        if let Some(latest) = rows.iter().rev().find(|row| row.sighting.standing == Standing::Granted) {
+            self.granted_limit = latest.limit;
+        }
+
+        let mut shown: Vec<Sighting> = rows.into_iter().map(|row| row.sighting).collect();
+        self.ended = shown.iter().filter(|it| matches!(it.standing, Standing::Ended(_))).map(|it| it.id).collect();
+        self.forgotten.retain(|id| self.ended.contains(id));
+        shown.retain(|sighting| !self.forgotten.contains(&sighting.id));
+        for sighting in &mut shown {
+            if let Standing::Ended(why) = &mut sighting.standing {
+                *why = explained([why.as_str(), &last_words_in(&self.job.output(sighting.id))]);
+            }
+        }
+        self.sweep(&shown);
+        Ok(shown)
+    }
+
+    fn close(&mut self) -> Result<(), String> {
+        super::clear(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clear_refusal_means_that_no_job_was_made() {
+        assert!(is_about_contact(
+            "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+        ));
+        assert!(is_about_contact("Batch job submission failed: Zero Bytes were transmitted or received"));
+        assert!(!is_about_contact("sbatch: error: Batch job submission failed: Invalid partition name specified"));
+    }
+}
