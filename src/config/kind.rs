@@ -105,7 +105,9 @@ impl Kind {
 
 /// False for text that is several addresses, or one with the punctuation of a list still on it.
 pub fn is_plain(address: &Address) -> bool {
-    !address.0.contains(|c: char| c.is_whitespace() || c.is_control() || ",;#[]\"'“”‘’".contains(c))
+    let is_number = |text: &str| text.parse::<u16>().is_ok();
+    let is_range = address.0.split_once('-').is_some_and(|(first, last)| is_number(first) && is_number(last));
+    !is_range && !address.0.contains(|c: char| c.is_whitespace() || c.is_control() || ",;#[]\"'“”‘’".contains(c))
 }
 
 /// The addresses in a list with commas.
@@ -117,7 +119,7 @@ fn quoted(words: &[String]) -> Result<String, String> {
     shlex::try_join(words.iter().map(String::as_str)).map_err(|error| error.to_string())
 }
 
-pub(super) fn absolute(text: &str, folder: Option<&Path>) -> Result<String, String> {
+fn absolute(text: &str, folder: Option<&Path>) -> Result<String, String> {
     let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => folder.unwrap_or(Path::new("")).join(text),

@@ -227,3 +227,64 @@ impl Config {
 fn concerns_core(key: &str) -> bool {
     !key.starts_with("console.") && !key.starts_with("alerts.")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn pairs(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    }
+
+    fn config(given: &[(&str, &str)]) -> Config {
+        Config::from_pairs(&pairs(given)).unwrap()
+    }
+
+    #[test]
+    fn only_a_value_that_differs_from_the_one_in_force_conflicts() {
+        let core = config(&[("task.resource.gpu.amount", "0.5"), ("task.killGrace", "5s")]);
+        let conflict = |given| core.conflicts(&config(given).given()).err().map(|fault| fault.message);
+        assert_eq!(conflict(&[]), None);
+        assert_eq!(
+            conflict(&[("spark.task.resource.gpu.amount", "1/2"), ("manager", "LOCAL"), ("console.ascii", "true")]),
+            None
+        );
+        assert!(
+            conflict(&[("task.killGrace", "10")])
+                .unwrap()
+                .contains("task.killGrace is 5s in the running core, not 10s")
+        );
+        assert!(conflict(&[("task.cpus", "2")]).unwrap().contains("task.cpus is unset in the running core"));
+    }
+
+    #[test]
+    fn dynamic_allocation_has_sparks_defaults_and_starts_from_the_largest_count() {
+        assert_eq!(config(&[("dynamicAllocation.minExecutors", "2")]).dynamic, None);
+        let given = [
+            ("dynamicAllocation.enabled", "true"),
+            ("dynamicAllocation.minExecutors", "2"),
+            ("dynamicAllocation.schedulerBacklogTimeout", "3"),
+            ("executor.instances", "5"),
+        ];
+        let [backlog, idle] = [3, 60].map(Duration::from_secs);
+        let wanted = Dynamic { min: 2, max: None, initial: 5, ratio: 1.0, backlog, sustained: backlog, idle };
+        assert_eq!(config(&given).dynamic, Some(wanted));
+    }
+
+    proptest! {
+        #![proptest_config(proptest::test_runner::Config { cases: 1500, ..crate::model::seeded() })]
+        #[test]
+        fn what_a_core_was_given_reads_back_the_same(
+            key in prop::sample::select(Key::all().map(|key| key.name).collect::<Vec<_>>()),
+            value in r#"[0-9]{1,12}(ms|s|min|h|d|[./,][0-9]{1,3})?|\$\{(gpus|cores|max\(|[-0-9 +*/(),]){1,6}\}|[ -~é]{0,6}"#,
+        ) {
+            if let Ok(first) = Config::from_pairs(&pairs(&[(&key.replace(['*'], "x").replace("NAME", "gpu"), &value)])) {
+                let again = Config::from_pairs(&first.given()).unwrap();
+                prop_assert_eq!(again.given(), first.given());
+                prop_assert_eq!(again.conflicts(&first.given()), Ok(()));
+            }
+        }
+    }
+}

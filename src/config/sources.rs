@@ -8,6 +8,8 @@ use toml::de::{DeTable, DeValue};
 use super::{Home, read_text};
 use crate::model::check::{Findings, Problem};
 
+const MOST_KEYS: usize = 5000;
+
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// Read in place of the home's `config.toml`.
@@ -67,6 +69,13 @@ impl Sources {
                 }
             }
         }
+        if entries.len() > MOST_KEYS {
+            findings.keep::<()>(Err(unreadable(format!(
+                "the settings have {} keys; the limit is {MOST_KEYS}",
+                entries.len()
+            ))));
+            entries.clear();
+        }
         entries
     }
 }
@@ -76,13 +85,24 @@ fn unreadable(message: impl ToString) -> Problem {
 }
 
 fn properties_file(path: &Path) -> Result<Vec<Entry>, Problem> {
-    let text = read_text(path).map_err(unreadable)?;
+    if path.extension().is_some_and(|extension| extension == "toml") {
+        return Err(unreadable(format!("{} is TOML; give it with --config", path.display())));
+    }
+    // The parser drops a last line that ends in a backslash and has no line break.
+    let text = read_text(path).map_err(unreadable)? + "\n";
+    let comments: Vec<bool> = text.lines().map(|line| line.trim_start().starts_with(['#', '!'])).collect();
     let mut entries = Vec::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        let line = line.map_err(|error| unreadable(format!("{}: {error}", path.display())))?;
-        if let LineContent::KVPair(key, value) = line.content() {
-            let origin = format!("{}:{}", path.display(), line.line_number());
-            entries.push(Entry { shared: true, ..Entry::new(key, Written::Text(value.trim().into()), origin) });
+        match line.map(|line| (line.line_number(), line.consume_content())) {
+            Ok((number, LineContent::KVPair(key, value))) => {
+                let (value, origin) =
+                    (Written::Text(value.trim_ascii().into()), format!("{}:{number}", path.display()));
+                entries.push(Entry { shared: true, ..Entry::new(&key, value, origin) });
+            }
+            Ok(_) => {}
+            // Unlike Java, it also reads the escapes in a comment, and trips on `C:\users`.
+            Err(error) if error.line_number().and_then(|number| comments.get(number - 1)) == Some(&true) => {}
+            Err(error) => return Err(unreadable(format!("{}: {error}; write a backslash as \\\\", path.display()))),
         }
     }
     Ok(entries)
@@ -96,7 +116,10 @@ fn toml_file(path: &Path) -> Result<Vec<Entry>, Problem> {
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let words: String = text.lines().nth(line(offset)).unwrap_or_default().trim().chars().take(100).collect();
-        let hint = "TOML is `key = value`, with text in straight quotes";
+        let hint = match words.chars().find(|&c| c.is_whitespace() && !c.is_ascii()) {
+            Some(odd) => format!("replace the {} with a plain space", odd.escape_unicode()),
+            None => "TOML is `key = value`, with text in straight quotes".into(),
+        };
         unreadable(format!("{}: {} in `{words}`; {hint}", origin(offset), error.message()))
     })?;
     let mut leaves = Vec::new();

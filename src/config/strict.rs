@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::sources::{Entry, Written};
-use super::{Home, Key, Sources, kind, spelling, values};
+use super::{Home, Key, Sources, spelling, values};
 use crate::model::check::{CPUS, Component, Findings};
 use crate::model::{Amount, Cores, Needs, Shape};
 
@@ -46,7 +46,7 @@ fn refuse(findings: &mut Findings, code: &'static str, entry: &Entry, why: &str)
 
 /// A number as Java reads it, but for the suffixes, NaN and the infinities that it also takes.
 fn decimal(entry: &Entry) -> Option<f64> {
-    text(entry).trim().parse().ok().filter(|number: &f64| number.is_finite())
+    text(entry).trim_ascii().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 impl SparkSettings {
@@ -70,9 +70,10 @@ impl SparkSettings {
         Self(seen)
     }
 
+    /// As it was written, unless it is relative to a TOML file.
     fn path(&self, key: &str) -> Option<PathBuf> {
-        let entry = self.0.get(key).filter(|entry| !text(entry).is_empty())?;
-        Some(kind::absolute(text(entry), entry.folder.as_deref()).unwrap_or_else(|_| text(entry).into()).into())
+        let entry = self.0.get(key)?;
+        Some(entry.folder.clone().unwrap_or_default().join(text(entry)))
     }
 
     /// The amount of each resource that has any key at all under `owner`, which Spark insists on.
@@ -156,7 +157,7 @@ impl SparkSettings {
             let master = text(self.0.get("master")?);
             return (master.eq_ignore_ascii_case("yarn") || master.starts_with("k8s://")).then_some(1);
         };
-        let cores = text(entry).trim().parse::<i32>().ok().filter(|&cores| cores > 0);
+        let cores = text(entry).parse::<i32>().ok().filter(|&cores| cores > 0);
         if cores.is_none() {
             refuse(findings, "setting-invalid", entry, "is not a whole number above 0");
         }

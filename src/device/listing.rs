@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use serde::Serialize;
+use serde::de::{DeserializeOwned, Error, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::model::check::{Component, Problem};
@@ -15,57 +16,73 @@ pub struct Listing {
     pub addresses: Vec<Address>,
 }
 
-impl Listing {
-    pub(super) fn read(json: &str) -> Result<Self, String> {
-        let object = parse(json)?;
-        Ok(Self { name: field(&object, "name")?, addresses: addresses(&object)? })
-    }
+/// Either form: some addresses, and the fields that say what they are.
+#[derive(Deserialize)]
+#[serde(expecting = "an object with \"addresses\"")]
+struct Listed<T> {
+    #[serde(default, deserialize_with = "addresses")]
+    addresses: Vec<Address>,
+    #[serde(flatten)]
+    of: T,
 }
 
-fn parse(json: &str) -> Result<Value, String> {
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Allocated {
+    id: Id,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object with \"componentName\" and \"resourceName\"")]
+struct Id {
+    component_name: String,
+    resource_name: String,
+    /// Without this, serde would take a list for the object.
+    #[serde(flatten)]
+    _others: IgnoredAny,
+}
+
+/// Spark takes a number for its text, and `null` for no addresses.
+fn addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Address>, D::Error> {
+    let address = |item| match item {
+        Value::String(text) => Ok(Address(text)),
+        Value::Number(number) => Ok(Address(number.to_string())),
+        _ => Err(D::Error::custom("an address is neither text nor a number")),
+    };
+    Option::<Vec<Value>>::deserialize(from)?.into_iter().flatten().map(address).collect()
+}
+
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     if json.starts_with('\u{feff}') {
         return Err("it starts with a byte order mark".into());
     }
     serde_json::from_str(json).map_err(|error| error.to_string())
 }
 
-/// Spark takes a number for its text.
-fn text(value: &Value) -> Option<String> {
-    value.as_str().map(String::from).or_else(|| value.as_number().map(ToString::to_string))
-}
-
-fn field(object: &Value, name: &str) -> Result<String, String> {
-    text(&object[name]).ok_or_else(|| format!("{name:?} is missing or is not text"))
-}
-
-fn addresses(object: &Value) -> Result<Vec<Address>, String> {
-    match &object["addresses"] {
-        Value::Null => Ok(Vec::new()),
-        Value::Array(items) => items
-            .iter()
-            .map(|item| text(item).map(Address).ok_or("an address is neither text nor a number".into()))
-            .collect(),
-        _ => Err("\"addresses\" is not a list".into()),
+impl Listing {
+    pub(super) fn read(json: &str) -> Result<Self, String> {
+        parse(json).map(|Listed { addresses, of: Named { name } }| Self { name, addresses })
     }
 }
 
 /// The addresses that the text of a resources file gives to `component`.
 pub fn allocated(json: &str, path: &Path, component: Component) -> Result<Resources, Problem> {
+    let owner = format!("spark.{component}");
     let read = || {
-        let Value::Array(entries) = parse(json)? else { return Err("it is not a list".to_owned()) };
         let mut resources = Resources::new();
-        for entry in &entries {
-            let (owner, name) = (field(&entry["id"], "componentName")?, field(&entry["id"], "resourceName")?);
-            let addresses = addresses(entry)?;
-            if owner == format!("spark.{component}") && resources.insert(name.clone(), addresses).is_some() {
-                return Err(format!("it lists the {component}'s {name} twice"));
+        for Listed { addresses, of: Allocated { id } } in parse::<Option<Vec<_>>>(json)?.into_iter().flatten() {
+            if id.component_name == owner && resources.insert(id.resource_name.clone(), addresses).is_some() {
+                return Err(format!("it lists the {component}'s {} twice", id.resource_name));
             }
         }
         Ok(resources)
     };
     read().map_err(|why| {
-        let form =
-            format!(r#"[{{"id":{{"componentName":"spark.{component}","resourceName":"gpu"}},"addresses":["0"]}}]"#);
+        let form = format!(r#"[{{"id":{{"componentName":"{owner}","resourceName":"gpu"}},"addresses":["0"]}}]"#);
         Problem::new(
             "resources-file-bad-json",
             format!("{}: {why}; a resources file is JSON like {form}", path.display()),

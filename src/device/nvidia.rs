@@ -1,6 +1,6 @@
 //! NVIDIA's cards, through the driver's management library (NVML), which is loaded at run time.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -22,15 +22,21 @@ pub struct Inventory {
 
 /// A whole card by its index, or one MIG instance of it.
 struct Place {
-    nvml: Arc<Nvml>,
+    nvml: &'static Nvml,
     index: u32,
     instance: Option<u32>,
 }
 
+/// It is opened once, which can take seconds, and never closed, which could hang the caller.
+fn library() -> Result<&'static Nvml, NvmlError> {
+    static OPEN: OnceLock<Nvml> = OnceLock::new();
+    OPEN.get().map_or_else(|| Nvml::init().map(|nvml| OPEN.get_or_init(|| nvml)), Ok)
+}
+
 /// Every card that this process may use. `None` when the library is not installed.
 pub fn inventory() -> Result<Option<Inventory>, String> {
-    let nvml = match Nvml::init() {
-        Ok(nvml) => Arc::new(nvml),
+    let nvml = match library() {
+        Ok(nvml) => nvml,
         Err(NvmlError::LibloadingError(error)) if with_causes(&error).contains("No such file") => return Ok(None),
         Err(error) => return Err(with_causes(&error)),
     };
@@ -39,7 +45,7 @@ pub fn inventory() -> Result<Option<Inventory>, String> {
         let card = |address: String, uuid, instance| Card {
             address: Address(address),
             uuid,
-            sensor: Arc::new(Place { nvml: nvml.clone(), index, instance }),
+            sensor: Arc::new(Place { nvml, index, instance }),
         };
         match nvml.device_by_index(index) {
             Ok(device) if device.mig_mode().is_ok_and(|mode| mode.current == 1) => {

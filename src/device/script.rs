@@ -131,6 +131,7 @@ fn excerpt(text: &str) -> String {
     const HALF: usize = 200;
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let (head, tail) = (line.floor_char_boundary(HALF), line.ceil_char_boundary(line.len().saturating_sub(HALF)));
-    let short = if head < tail { format!("{} … {}", &line[..head], &line[tail..]) } else { line };
+    let short =
+        if head < tail { format!("{} … {}", line[..head].trim_end(), line[tail..].trim_start()) } else { line };
     printable(&short).into()
 }

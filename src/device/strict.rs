@@ -64,8 +64,12 @@ fn addresses(component: Component, part: &SparkPart, findings: &mut Findings) ->
     }
     for (name, amount) in &part.amounts {
         let key = format!("spark.{component}.resource.{name}.discoveryScript");
-        match part.scripts.get(name) {
+        match part.scripts.get(name).filter(|path| !path.as_os_str().is_empty()) {
             _ if found.contains_key(name) => {}
+            Some(path) if path.parent() == Some(Path::new("")) => findings.refuse(
+                if path.exists() { "script-not-executable" } else { "script-missing" },
+                format!("Spark wants {0} ({key}) here, but runs the one on PATH; write ./{0} or a full path", path.display()),
+            ),
             Some(path) => {
                 if let Some(list) = findings.keep(script::discover(path, name, &key, TIMEOUT)) {
                     verify(name, &list, format!("the script {}", path.display()), findings);

@@ -153,3 +153,60 @@ impl Watch {
         self.owners = processes.iter().map(|process| (process.pid, process.task.clone())).collect();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+    use crate::device::card::Sensor;
+
+    /// Pids above the kernel's limit, so that no real process lends them a name.
+    const FIRST: u32 = 5_000_001;
+    const SECOND: u32 = 5_000_002;
+
+    /// Answers each question with the next list of pids that it is sent, and hangs until there is one.
+    struct Scripted(Mutex<Receiver<Vec<u32>>>);
+
+    impl Sensor for Scripted {
+        fn read(&self) -> Reading {
+            Reading { model: Some("card".into()), utilisation: Some(90), ..Reading::default() }
+        }
+
+        fn processes(&self) -> Option<Vec<DeviceProcess>> {
+            let pids = self.0.lock().unwrap().recv().ok()?;
+            Some(pids.into_iter().map(|pid| DeviceProcess { pid, name: None, memory: None, task: None }).collect())
+        }
+    }
+
+    fn watch() -> (Watch, Sender<Vec<u32>>) {
+        let (lists, listed) = mpsc::channel();
+        let card = Card { address: "0".into(), uuid: None, sensor: Arc::new(Scripted(Mutex::new(listed))) };
+        (Watch::new(card).unwrap(), lists)
+    }
+
+    fn round(watch: &mut Watch, seconds: u64, owned: Option<u32>) -> Reading {
+        watch.ask();
+        watch.collect(Instant::now() + Duration::from_secs(seconds), &|pid| (Some(pid) == owned).then(|| "1.0".into()))
+    }
+
+    #[test]
+    fn a_card_that_hangs_keeps_only_its_name_and_its_late_answer_is_dropped() {
+        let (mut watch, lists) = watch();
+        lists.send(vec![]).unwrap();
+        assert_eq!(round(&mut watch, 60, None).utilisation, Some(90));
+        assert_eq!(round(&mut watch, 0, None), Reading { model: Some("card".into()), ..Reading::default() });
+        [vec![FIRST], vec![]].into_iter().for_each(|list| lists.send(list).unwrap());
+        let fresh = std::iter::repeat_with(|| round(&mut watch, 60, Some(FIRST))).find_map(|reading| reading.processes);
+        assert_eq!(fresh, Some(vec![]));
+    }
+
+    #[test]
+    fn a_process_of_a_task_that_has_just_ended_is_no_outsider() {
+        let (mut watch, lists) = watch();
+        [vec![FIRST], vec![FIRST, SECOND], vec![FIRST]].into_iter().for_each(|list| lists.send(list).unwrap());
+        assert_eq!(round(&mut watch, 60, Some(FIRST)).outsiders().count(), 0);
+        let processes = round(&mut watch, 60, None).processes.unwrap();
+        assert_eq!(processes, [DeviceProcess { pid: FIRST, name: None, memory: None, task: Some("1.0".into()) }]);
+    }
+}

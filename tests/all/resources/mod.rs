@@ -1,1 +1,7 @@
-//! Tests: resources.
+//! Settings, discovery, the resource check and telemetry.
+
+mod check;
+mod discovery;
+pub mod machine;
+mod oracle;
+mod settings;
