@@ -96,7 +96,7 @@ const KEYS: &[Key] = &[
     Key::new("task.maxLosses", COUNT, "3", "How many times a task is queued again after its executor died."),
     Key::unset("resource.NAME.max", COUNT, "8", "A cap on the total that executors hold or request. `mesos.gpus.max` is `resource.gpu.max`."),
     Key::new("discovery.timeout", Kind::Span(100), "20s", "How long a discovery script or the GPU driver may take to list the devices."),
-    Key::new("dynamicAllocation.enabled", Kind::Flag, "false", "Let the queue set the number of executors."),
+    Key::new("dynamicAllocation.enabled", Kind::Flag, "false", "Let the queue set the number of executors. Under a cluster manager it is on unless `executor.instances` is set."),
     Key::new("dynamicAllocation.minExecutors", COUNT, "0", "The fewest executors."),
     Key::unset("dynamicAllocation.maxExecutors", Kind::Whole(1, i32::MAX as u64), "8", "The most executors. Unset: no limit."),
     Key::unset("dynamicAllocation.initialExecutors", COUNT, "1", "The first target is the largest of this, the minimum and `executor.instances`."),

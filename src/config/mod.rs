@@ -32,6 +32,7 @@ use crate::model::Fault;
 use crate::model::check::Findings;
 use crate::wire::SettingView;
 use sources::{Entry, Written};
+use values::DEFAULT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ManagerKind {
@@ -153,11 +154,16 @@ impl Config {
     }
 
     fn read(entries: &[Entry], findings: &mut Findings) -> Self {
-        let values = Values::new(entries, findings);
+        let mut values = Values::new(entries, findings);
+        let manager = ManagerKind::read(&values);
+        // A cluster's GPUs are shared, so they are held only while tasks need them.
+        if manager != ManagerKind::Local && values.text("executor.instances").is_none() {
+            values.assume("dynamicAllocation.enabled", "true");
+        }
         let span = |key| values.span(key).unwrap_or_default();
         Self {
             resources: ResourceSettings::read(&values, findings),
-            manager: ManagerKind::read(&values),
+            manager,
             instances: values.get("executor.instances"),
             caps: values.each("resource.NAME.max"),
             dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| Dynamic::read(&values, findings)),
@@ -187,7 +193,7 @@ impl Config {
 
     /// Every key that was given and concerns a core, in its one spelling.
     pub fn given(&self) -> BTreeMap<String, String> {
-        let of_core = self.values.given().filter(|given| concerns_core(&given.key));
+        let of_core = self.values.given().filter(|given| given.origin != DEFAULT && concerns_core(&given.key));
         of_core.map(|given| (given.key.clone(), given.value.clone())).collect()
     }
 
@@ -216,7 +222,7 @@ impl Config {
             let belongs = |given: &&SettingView| Key::find(&given.key).is_some_and(|key| key.name == known.name);
             let mut rows: Vec<SettingView> = self.values.given().filter(belongs).cloned().collect();
             if let Some(default) = known.default.filter(|_| rows.is_empty()) {
-                rows.push(SettingView { key: known.name.into(), value: default.into(), origin: "default".into() });
+                rows.push(SettingView { key: known.name.into(), value: default.into(), origin: DEFAULT.into() });
             }
             rows
         });
@@ -271,6 +277,16 @@ mod tests {
         let [backlog, idle] = [3, 60].map(Duration::from_secs);
         let wanted = Dynamic { min: 2, max: None, initial: 5, ratio: 1.0, backlog, sustained: backlog, idle };
         assert_eq!(config(&given).dynamic, Some(wanted));
+    }
+
+    #[test]
+    fn a_cluster_manager_alone_turns_dynamic_allocation_on() {
+        let core = config(&[("manager", "slurm")]);
+        assert!(core.dynamic.is_some());
+        assert_eq!(core.given(), pairs(&[("manager", "slurm")]));
+        assert_eq!(core.conflicts(&pairs(&[("dynamicAllocation.enabled", "true")])), Ok(()));
+        assert_eq!(config(&[("manager", "slurm"), ("executor.instances", "2")]).dynamic, None);
+        assert_eq!(config(&[("manager", "slurm"), ("dynamicAllocation.enabled", "false")]).dynamic, None);
     }
 
     proptest! {

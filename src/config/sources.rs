@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use java_properties::{LineContent, PropertiesIter};
+use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
 use super::{Home, read_text};
@@ -10,7 +11,7 @@ use crate::model::check::{Findings, Problem};
 
 const MOST_KEYS: usize = 5000;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sources {
     /// Read in place of the home's `config.toml`.
     pub config: Option<PathBuf>,

@@ -10,6 +10,9 @@ use super::{Key, Kind, kind, spelling};
 use crate::model::check::Findings;
 use crate::wire::SettingView;
 
+/// The origin of a value that nobody gave.
+pub(super) const DEFAULT: &str = "default";
+
 #[derive(Clone, Debug, Default)]
 pub struct Values(BTreeMap<String, SettingView>);
 
@@ -38,6 +41,15 @@ impl Values {
             }
         }
         Self(values)
+    }
+
+    /// Changes a key's default, where that depends on other keys.
+    pub(super) fn assume(&mut self, key: &str, value: &str) {
+        self.0.entry(key.into()).or_insert(SettingView {
+            key: key.into(),
+            value: value.into(),
+            origin: DEFAULT.into(),
+        });
     }
 
     pub(super) fn given(&self) -> impl Iterator<Item = &SettingView> {

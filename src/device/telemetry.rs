@@ -41,7 +41,7 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// `owner` gives the task that a process belongs to. With no driver, `report` is never called.
+    /// `owner` gives the task that a process belongs to. With no driver, `report` is called once, with no readings.
     pub fn start(
         addresses: Vec<Address>,
         visibility: &Visibility,
@@ -58,7 +58,7 @@ impl Telemetry {
             };
             let watch = |address: Address| Some((Watch::new(card::named(&cards, &address)?.clone())?, address));
             let mut watches: Vec<_> = addresses.into_iter().filter_map(watch).collect();
-            while !watches.is_empty() {
+            loop {
                 let started = Instant::now();
                 watches.iter_mut().for_each(|(watch, _)| watch.ask());
                 let deadline = started + every.max(PATIENCE);
@@ -69,7 +69,8 @@ impl Telemetry {
                     return;
                 }
                 report(readings);
-                if dropped.recv_timeout(every.saturating_sub(started.elapsed())) != Err(RecvTimeoutError::Timeout) {
+                let rest = every.saturating_sub(started.elapsed());
+                if watches.is_empty() || dropped.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }
             }
