@@ -6,7 +6,7 @@ use crate::model::{Address, ExecutorState, Share};
 use crate::source::spark::app::Executor;
 use crate::wire::{AddressView, ExecutorView, Selection};
 
-impl Moment<'_> {
+impl<'a> Moment<'a> {
     pub(super) fn executors(&self, selection: &Selection) -> impl Iterator<Item = ExecutorView> {
         let mut listed: Vec<_> = (self.app.executors.iter().zip(&self.running))
             .filter(|(executor, _)| executor.added.is_some_and(|added| added <= self.at))
@@ -19,7 +19,7 @@ impl Moment<'_> {
         listed.into_iter().map(|(executor, running)| self.executor(executor, running))
     }
 
-    fn executor(&self, executor: &Executor, running: &[Running]) -> ExecutorView {
+    fn executor(&self, executor: &Executor, running: &[Running<'a>]) -> ExecutorView {
         let removal = executor.removal_by(self.at);
         let running = if removal.is_some() { &[] } else { running };
         let (state, reason) = match removal {
@@ -27,17 +27,19 @@ impl Moment<'_> {
             None if executor.is_leaving => (ExecutorState::Draining, Some("the driver has told it to go".into())),
             None => (ExecutorState::Running, None),
         };
-        let cores_used = running.iter().map(|it| Some(self.app.needs(it.stage)?.cores.as_f64()));
+        // Spark may count tasks that it doesn't list, and those could be on any executor.
+        let known = Some(running).filter(|_| removal.is_some() || self.lists_all_running);
+        let add_cores = |sum, it: &Running| Some(sum + self.app.needs(it.stage)?.cores.as_f64());
         ExecutorView {
             id: executor.id.clone(),
             host: executor.host.clone(),
             state,
             pid: None,
             resources: (executor.resources.keys())
-                .map(|name| (name.clone(), self.address_views(executor, name, running)))
+                .map(|name| (name.clone(), self.address_views(executor, name, known)))
                 .collect(),
             cores: Some(executor.cores.into()),
-            cores_used: cores_used.into_iter().try_fold(0.0, |sum, cores| Some(sum + cores?)),
+            cores_used: known.and_then(|running| running.iter().try_fold(0.0, add_cores)),
             running: running.len() as u32,
             started_at: executor.added,
             ended_at: removal.map(|removal| removal.at),
@@ -48,13 +50,12 @@ impl Moment<'_> {
     }
 
     /// One task at an unknown address makes every address of its executor unknown.
-    fn address_views(&self, executor: &Executor, resource: &str, running: &[Running]) -> Vec<AddressView> {
-        let holdings: Option<Vec<(u64, Share, &[Address])>> = (running.iter())
-            .map(|&Running { stage, task }| {
-                let share = self.app.needs(stage)?.resources.get(resource).map_or(Share::NONE, |amount| amount.share());
-                Some((task.id, share, self.app.held(stage, task, resource)?))
-            })
-            .collect();
+    fn address_views(&self, executor: &Executor, resource: &str, running: Option<&[Running<'a>]>) -> Vec<AddressView> {
+        let holding = |&Running { stage, task }: &Running<'a>| {
+            let share = self.app.needs(stage)?.resources.get(resource).map_or(Share::NONE, |amount| amount.share());
+            Some((task.id, share, self.app.held(stage, task, resource)?))
+        };
+        let holdings: Option<Vec<_>> = running.and_then(|running| running.iter().map(holding).collect());
         let view = |address: &Address| {
             let holders = holdings.as_ref().map(|all| all.iter().filter(|(_, _, held)| held.contains(address)));
             // Spark stamps a task's end a little after it has handed the address on.

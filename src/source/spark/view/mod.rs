@@ -21,6 +21,7 @@ pub struct Moment<'a> {
     stages: Vec<Standing<'a>>,
     /// By executor position.
     running: Vec<Vec<Running<'a>>>,
+    lists_all_running: bool,
     /// The GPU-hours that tasks have held, by executor position. `None` if any task's part is unknown.
     hours_held: Option<Vec<f64>>,
 }

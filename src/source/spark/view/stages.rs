@@ -43,6 +43,7 @@ impl<'a> Moment<'a> {
             at,
             stages: Vec::new(),
             running: vec![Vec::new(); app.executors.len()],
+            lists_all_running: true,
             hours_held: (!app.has_gaps && !app.profiles.is_empty()).then(|| vec![0.0; app.executors.len()]),
         };
         for (&id, stage) in &app.stages {
@@ -79,6 +80,7 @@ impl<'a> Moment<'a> {
             }
         }
         let waiting = if is_active && stage.tally.is_none() { gaps(taken, stage.size) } else { Indices::default() };
+        self.lists_all_running &= stage.tally.is_none_or(|tally| tally.running == 0 || !stage.tasks.is_empty());
         counts = stage.tally.unwrap_or(Counts { pending: waiting.len(), ..counts });
         if gpus.is_none() && counts.total() > counts.pending {
             self.hours_held = None;
