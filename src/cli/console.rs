@@ -5,8 +5,8 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::{Context, Outcome};
-use crate::model::Fault;
 use crate::source::Source;
+use crate::tui::{self, Fallback, Options};
 
 #[derive(Args)]
 pub struct ConsoleArgs {
@@ -16,6 +16,9 @@ pub struct ConsoleArgs {
 }
 
 /// Runs the console until the user quits or a signal ends it, and restores the terminal.
-pub async fn show(_source: Arc<dyn Source>, _args: ConsoleArgs, _context: &Context) -> Outcome {
-    Err(Fault::refused("the console is not built yet"))
+pub async fn show(source: Arc<dyn Source>, args: ConsoleArgs, context: &Context) -> Outcome {
+    let terminal = Fallback::detect(|name| std::env::var(name).ok());
+    let mut options = Options::load(&context.config()?, &context.home, None, terminal)?;
+    options.read_only = args.read_only;
+    tui::run(source, options).await.map(|()| 0)
 }

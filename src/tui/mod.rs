@@ -1,1 +1,96 @@
-//! The console.
+//! The console. `App` turns events into effects and pictures and does no I/O; `run` connects it
+//! to a terminal and a source.
+
+mod action;
+mod app;
+mod board;
+mod dialog;
+mod feeds;
+mod hit;
+mod keys;
+mod look;
+mod map;
+mod pages;
+mod run;
+mod screen;
+mod svg;
+mod table;
+mod terminal;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+pub use app::{App, Effect, Event, Feed};
+pub use keys::key_named;
+pub use look::fallback::{Depth, Fallback};
+pub use run::run;
+pub use screen::Screen;
+pub use svg::write as svg_of;
+
+use crate::config::{Config, Home};
+use crate::mirror::alerts::Patience;
+use crate::model::Fault;
+use crate::wire::{Selection, Snapshot};
+use keys::Keymap;
+use look::theme::Themes;
+
+/// What the console watches: every executor and running task, and the ends of the long lists.
+pub fn watched() -> Selection {
+    Selection { limit: 50_000, per_state: Some(500), ..Selection::default() }
+}
+
+pub struct Options {
+    pub read_only: bool,
+    pub fallback: Fallback,
+    mouse: bool,
+    themes: Themes,
+    keys: Keymap,
+    patience: Patience,
+}
+
+impl Options {
+    /// Reads the user's themes and keys. `theme` stands in for the one in the settings.
+    pub fn load(config: &Config, home: &Home, theme: Option<&str>, mut fallback: Fallback) -> Result<Self, Fault> {
+        let usual = match (config.console.theme.as_str(), fallback.depth) {
+            (_, Depth::None) => "monochrome",
+            ("default", Depth::Sixteen) => "terminal",
+            (name, _) => name,
+        };
+        fallback.ascii |= config.console.ascii;
+        Ok(Self {
+            read_only: false,
+            fallback,
+            mouse: config.console.mouse,
+            themes: Themes::load(&home.config.join("themes"), theme.unwrap_or(usual))?,
+            keys: Keymap::load(&home.config.join("keys.toml"))?,
+            patience: Patience { idle: config.alert_idle, request: config.alert_request },
+        })
+    }
+}
+
+/// The console's first screen for one snapshot, with no cursor and no keys.
+pub fn picture(snapshot: &Snapshot, options: Options, width: u16, height: u16) -> Buffer {
+    let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+    App::still(options, snapshot.clone()).draw(&mut buffer);
+    buffer
+}
+
+pub struct SvgOptions {
+    /// In cells.
+    pub width: u16,
+    pub height: u16,
+    /// `None` for the one in the settings.
+    pub theme: Option<String>,
+}
+
+pub fn svg(snapshot: &Snapshot, size: &SvgOptions, config: &Config, home: &Home) -> Result<String, Fault> {
+    if ![size.width, size.height].iter().all(|cells| (1..=1000).contains(cells)) {
+        return Err(Fault::refused(format!(
+            "a picture of {}x{} won't do; give 1 to 1000 each way",
+            size.width, size.height
+        )));
+    }
+    let options = Options::load(config, home, size.theme.as_deref(), Fallback::FULL)?;
+    let ground = options.themes.current.background;
+    Ok(svg_of(&picture(snapshot, options, size.width, size.height), ground))
+}

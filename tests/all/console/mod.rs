@@ -1,1 +1,6 @@
-//! Tests: console.
+//! The console: its screens and behaviour on made-up snapshots, and the real binary in a pty.
+
+mod behaviour;
+mod rig;
+mod scenes;
+mod screens;

@@ -1,0 +1,23 @@
+//! How things look: themes, the canvas that every view draws on, and what a plain terminal gets.
+
+pub mod canvas;
+pub mod fallback;
+pub mod theme;
+pub mod words;
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::model::Fault;
+
+/// A fault in a user's file, at the line that holds byte `at`.
+pub fn fault_at(path: &Path, text: &str, at: usize, message: impl std::fmt::Display) -> Fault {
+    let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+    Fault::refused(format!("{}, line {line}: {message}", path.display()))
+}
+
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Fault> {
+    toml::from_str(text)
+        .map_err(|error| fault_at(path, text, error.span().map_or(0, |span| span.start), error.message()))
+}

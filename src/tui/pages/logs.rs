@@ -1,0 +1,167 @@
+//! A task's live log. It follows the end until the user scrolls up.
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::scroll::Lines;
+use super::tail::Tail;
+use crate::model::Stream;
+use crate::model::text::printable;
+use crate::tui::action::Action;
+use crate::tui::board::Board;
+use crate::tui::hit::moved;
+use crate::tui::look::canvas::{Canvas, Parts};
+use crate::tui::look::theme::Tone;
+use crate::tui::look::words::{Filter, bytes, task_tone, width};
+use crate::wire::LogChunk;
+
+#[derive(Default)]
+pub struct Logs {
+    pub task: String,
+    pub filter: Filter,
+    /// In the order of `Stream`.
+    tails: [Tail; 2],
+    /// `None` until the user chooses: stdout, unless only stderr has anything.
+    chosen: Option<Stream>,
+    answered: bool,
+    fault: Option<String>,
+    /// The number of the last line in view. `None` follows the end.
+    last: Option<usize>,
+    unwrapped: bool,
+    /// Cells scrolled off to the left, when lines don't wrap.
+    left: usize,
+    /// The numbers of the lines that pass the filter, and what they were worked out for.
+    passing: Vec<usize>,
+    made_for: Option<(Stream, u64, Filter)>,
+    page: usize,
+}
+
+/// One line as rows of at most `room` cells, without its first `skip` cells.
+fn rows(spans: Vec<Span<'static>>, skip: usize, room: u16) -> Lines {
+    let (mut rows, mut row, mut used, mut skipped) = (Lines::new(), Vec::new(), 0, 0);
+    for span in spans {
+        let mut text = String::new();
+        for letter in printable(&span.content).graphemes(true) {
+            if skipped < skip {
+                skipped += usize::from(width(letter));
+                continue;
+            }
+            if used > 0 && used + width(letter) > room {
+                row.push(Span::styled(std::mem::take(&mut text), span.style));
+                rows.push(std::mem::take(&mut row));
+                used = 0;
+            }
+            text.push_str(letter);
+            used += width(letter);
+        }
+        row.push(Span::styled(text, span.style));
+    }
+    rows.push(row);
+    rows
+}
+
+impl Logs {
+    pub fn new(task: String) -> Self {
+        Self { task, ..Self::default() }
+    }
+
+    pub fn take(&mut self, stream: Stream, answer: Result<LogChunk, String>) {
+        self.answered = true;
+        self.fault = answer.map(|chunk| self.tails[stream as usize].take(&chunk)).err();
+    }
+
+    fn stream(&self) -> Stream {
+        let only_errors = self.tails[0].end == 0 && self.tails[1].end > 0;
+        self.chosen.unwrap_or(if only_errors { Stream::Stderr } else { Stream::Stdout })
+    }
+
+    fn refresh(&mut self) {
+        let tail = &self.tails[self.stream() as usize];
+        let wanted = Some((self.stream(), tail.end, self.filter.clone()));
+        if self.made_for != wanted || self.passing.first().is_some_and(|first| !tail.numbers().contains(first)) {
+            self.passing =
+                tail.numbers().filter(|&at| self.filter.passes(|text| text.push_str(&tail.text(at)))).collect();
+            self.made_for = wanted;
+        }
+    }
+
+    /// How many of the passing lines lie at or above the bottom of the view.
+    fn reach(&self) -> usize {
+        let reach = self.last.map_or(self.passing.len(), |last| self.passing.partition_point(|&at| at <= last));
+        reach.max(1).min(self.passing.len())
+    }
+
+    pub fn step(&mut self, action: Action) {
+        match action {
+            Action::Stream => {
+                self.chosen = Some(if self.stream() == Stream::Stdout { Stream::Stderr } else { Stream::Stdout });
+                self.last = None;
+            }
+            Action::Wrap => (self.unwrapped, self.left) = (!self.unwrapped, 0),
+            Action::Left => self.left = self.left.saturating_sub(8),
+            Action::Right => (self.unwrapped, self.left) = (true, self.left + 8),
+            _ => {
+                let at = moved(action, self.reach().saturating_sub(1), self.passing.len(), self.page);
+                self.last = (at + 1 < self.passing.len()).then(|| self.passing[at]);
+            }
+        }
+    }
+
+    /// The rows in view. At the top of the log it moves the bottom down until the view is full.
+    fn visible(&mut self, body: Rect) -> Lines {
+        let (tail, height) = (&self.tails[self.stream() as usize], usize::from(body.height));
+        let rows_of = |at: usize| {
+            let mut rows = rows(tail.spans(self.passing[at]), self.left, body.width);
+            rows.truncate(if self.unwrapped { 1 } else { height });
+            rows
+        };
+        let (mut lines, mut reach) = (Lines::new(), self.reach());
+        let mut start = reach;
+        while start > 0 && lines.len() < height {
+            start -= 1;
+            lines.splice(0..0, rows_of(start));
+        }
+        lines.drain(..lines.len().saturating_sub(height));
+        while reach < self.passing.len() && lines.len() < height {
+            lines.extend(rows_of(reach));
+            reach += 1;
+        }
+        self.last = (reach < self.passing.len()).then(|| self.passing[reach.saturating_sub(1)]);
+        self.page = reach - start;
+        lines
+    }
+
+    pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, board: &Board) {
+        self.refresh();
+        let lines = self.visible(area.inner(ratatui::layout::Margin::new(2, 1)));
+        let (theme, stream, task) = (canvas.theme, self.stream(), board.task_named(&self.task));
+        let mut note = Vec::new();
+        for (&one, tail) in Stream::ALL.iter().zip(&self.tails) {
+            let tone = if one == stream { Tone::Accent } else { Tone::Dim };
+            note.push(theme.say(tone, format!("{}{one} {}  ", if one == stream { "▸" } else { "" }, bytes(tail.end))));
+        }
+        let tail = &self.tails[stream as usize];
+        note.push(match task {
+            _ if self.last.is_some() => theme.say(Tone::Warn, "scrolled"),
+            Some(task) => theme.say(task_tone(task.state), task.state.name()),
+            None => theme.say(Tone::Dim, if tail.complete { "ended" } else { "following" }),
+        });
+        let name = task.map_or("", |task| &task.name);
+        let body = canvas.pane(area, true, &format!("Log of {}", self.task), name, &note).padded();
+        (0..body.height).zip(&lines).for_each(|(y, line)| _ = canvas.line(body.row(y), line));
+        let bottom = area.row(area.height.saturating_sub(1)).padded().padded();
+        match &self.fault {
+            Some(fault) if lines.is_empty() => canvas.placard(body, Tone::Warn, fault),
+            Some(fault) => _ = canvas.text(bottom, Tone::Warn, &format!(" {fault} ")),
+            None if !self.answered => canvas.placard(body, Tone::Dim, "asking…"),
+            None if tail.end == 0 => canvas.placard(body, Tone::Dim, &format!("nothing on {stream}")),
+            None if lines.is_empty() => canvas.placard(body, Tone::Dim, "nothing matches the filter"),
+            None if tail.cut && self.reach() == self.page => {
+                canvas.text(bottom, Tone::Dim, &format!(" for earlier output: gpudeck logs {} ", self.task));
+            }
+            None => {}
+        }
+        canvas.scrollbar(area, self.reach().saturating_sub(self.page), self.page, self.passing.len());
+    }
+}

@@ -1,0 +1,123 @@
+//! A picture of the console as SVG. Lines and blocks are drawn as shapes, so that they join
+//! whatever font the viewer has.
+
+use std::fmt::Write;
+
+use ratatui::buffer::{Buffer, Cell};
+use ratatui::style::{Color, Modifier};
+
+use super::look::canvas::LEVELS;
+use super::look::fallback::rgb;
+use super::look::words::width;
+use crate::model::text::printable;
+
+const WIDTH: usize = 9;
+const HEIGHT: usize = 18;
+const MARGIN: usize = 12;
+/// What stands for the terminal's own colours.
+const PAPER: [u8; 3] = [0x14, 0x17, 0x1f];
+const INK: [u8; 3] = [0xd8, 0xde, 0xe9];
+
+fn hex([r, g, b]: [u8; 3]) -> String {
+    format!("#{r:02x}{g:02x}{b:02x}")
+}
+
+/// Foreground, background and boldness.
+type Look = ([u8; 3], [u8; 3], bool);
+
+fn look(cell: &Cell) -> Look {
+    let (fg, bg) = (rgb(cell.fg).unwrap_or(INK), rgb(cell.bg).unwrap_or(PAPER));
+    let (fg, bg) = if cell.modifier.contains(Modifier::REVERSED) { (bg, fg) } else { (fg, bg) };
+    (fg, bg, cell.modifier.contains(Modifier::BOLD))
+}
+
+/// The path of `count` cells of a symbol from the top left corner, and its stroke's width, or 0 to fill it.
+fn shape(symbol: &str, count: usize) -> Option<(String, f32)> {
+    let length = count * WIDTH;
+    if let Some(level @ 1..) = LEVELS.iter().position(|level| *level == symbol) {
+        let tall = (level * HEIGHT) as f32 / 8.0;
+        return Some((format!("m0 {HEIGHT}h{length}v-{tall}h-{length}z"), 0.0));
+    }
+    let (path, stroke) = match symbol {
+        "─" => return Some((format!("m0 9.5h{length}"), 1.0)),
+        "━" => return Some((format!("m0 9.5h{length}"), 3.0)),
+        "▊" => ("m0 0h7v18h-7z", 0.0),
+        "■" => ("m1 5h7v8h-7z", 0.0),
+        "│" => ("m4.5 0v18", 1.0),
+        "┃" => ("m4.5 0v18", 3.0),
+        "╭" => ("m9 9.5q-4.5 0-4.5 4.5v4", 1.0),
+        "╮" => ("m0 9.5q4.5 0 4.5 4.5v4", 1.0),
+        "╰" => ("m9 9.5q-4.5 0-4.5-4.5v-5", 1.0),
+        "╯" => ("m0 9.5q4.5 0 4.5-4.5v-5", 1.0),
+        "├" => ("m4.5 0v18m0-8.5h4.5", 1.0),
+        "┤" => ("m4.5 0v18m0-8.5h-4.5", 1.0),
+        "┬" => ("m0 9.5h9m-4.5 0v8.5", 1.0),
+        "┴" => ("m0 9.5h9m-4.5 0v-9.5", 1.0),
+        _ => return None,
+    };
+    Some((path.into(), stroke))
+}
+
+fn escaped(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// How many cells from the start of `cells` are drawn as one element.
+fn run_length(cells: &[Cell]) -> usize {
+    let first = cells[0].symbol();
+    let alike = cells.iter().take_while(|cell| look(cell) == look(&cells[0]));
+    if matches!(first, " " | "─" | "━") || LEVELS.contains(&first) {
+        return alike.take_while(|cell| cell.symbol() == first).count();
+    }
+    let blank = |at: usize| cells.get(at).is_none_or(|cell| cell.symbol() == " " || !cell.symbol().is_ascii());
+    // Words with single spaces between them stay together, so that they can be searched for.
+    let in_text = |(at, cell): &(usize, &Cell)| cell.symbol().is_ascii() && !(blank(*at) && blank(at + 1));
+    alike.enumerate().take_while(in_text).count().max(width(first).into()).clamp(1, cells.len())
+}
+
+/// `ground` is the colour of the margin.
+pub fn write(buffer: &Buffer, ground: Color) -> String {
+    let columns = usize::from(buffer.area.width);
+    let (wide, tall) = (columns * WIDTH + 2 * MARGIN, usize::from(buffer.area.height) * HEIGHT + 2 * MARGIN);
+    let paper = rgb(ground).unwrap_or(PAPER);
+    let (mut grounds, mut figures) = (String::new(), String::new());
+    for (row, cells) in buffer.content.chunks(columns.max(1)).enumerate() {
+        let (y, mut x) = (MARGIN + row * HEIGHT, MARGIN);
+        for run in cells.chunk_by(|one, other| look(one).1 == look(other).1) {
+            let (length, colour) = (run.len() * WIDTH, look(&run[0]).1);
+            if colour != paper {
+                let _ =
+                    writeln!(grounds, r#"<path d="M{x} {y}h{length}v{HEIGHT}h-{length}z" fill="{}"/>"#, hex(colour));
+            }
+            x += length;
+        }
+        let mut column = 0;
+        while column < cells.len() {
+            let run = &cells[column..column + run_length(&cells[column..])];
+            let (x, (colour, _, bold), symbol) = (MARGIN + column * WIDTH, look(&run[0]), run[0].symbol());
+            let (colour, weight) = (hex(colour), if bold { r#" font-weight="bold""# } else { "" });
+            column += run.len();
+            let _ = match shape(symbol, run.len()) {
+                None if symbol == " " => Ok(()),
+                Some((path, 0.0)) => writeln!(figures, r#"<path d="M{x} {y}{path}" fill="{colour}"/>"#),
+                Some((path, stroke)) => {
+                    writeln!(figures, r#"<path d="M{x} {y}{path}" stroke="{colour}" stroke-width="{stroke}"/>"#)
+                }
+                None => {
+                    let text = escaped(run.iter().map(Cell::symbol).collect::<String>().trim_end());
+                    let (base, length) = (y + 14, run.len() * WIDTH);
+                    writeln!(
+                        figures,
+                        r#"<text x="{x}" y="{base}" textLength="{length}" fill="{colour}"{weight}>{text}</text>"#
+                    )
+                }
+            };
+        }
+    }
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{wide}\" height=\"{tall}\" viewBox=\"0 0 {wide} {tall}\" \
+         font-family=\"'DejaVu Sans Mono',Menlo,Consolas,monospace\" font-size=\"15\" fill=\"none\">\n\
+         <title>gpudeck</title>\n<rect width=\"{wide}\" height=\"{tall}\" rx=\"8\" fill=\"{}\"/>\n{grounds}{figures}</svg>\n",
+        hex(paper)
+    )
+}
