@@ -108,9 +108,14 @@ impl From<SparkResources> for Resources {
     }
 }
 
-/// The part of one of Spark's messages that fits in a table: a stack trace follows most of them.
-pub fn first_line(message: &str) -> String {
-    message.trim_start().lines().next().unwrap_or_default().chars().take(300).collect()
+/// The part of one of Spark's messages that fits in a table: the line before its stack trace, or for Python
+/// the line after.
+pub fn gist(message: &str) -> String {
+    let mut lines = message.trim_start().lines();
+    let first = lines.next().unwrap_or_default();
+    let is_python = first.ends_with("Traceback (most recent call last):");
+    let exception = is_python.then(|| lines.find(|line| line.starts_with(char::is_alphabetic))).flatten();
+    exception.unwrap_or(first).chars().take(300).collect()
 }
 
 impl fmt::Display for StageId {
@@ -127,11 +132,7 @@ impl Removal {
     pub fn new(at: Time, reason: &str) -> Self {
         let words = reason.to_lowercase();
         let was_asked = words.contains("killed by driver") || words.contains("decommission");
-        Self {
-            at,
-            state: if was_asked { ExecutorState::Exited } else { ExecutorState::Lost },
-            reason: first_line(reason),
-        }
+        Self { at, state: if was_asked { ExecutorState::Exited } else { ExecutorState::Lost }, reason: gist(reason) }
     }
 }
 
@@ -230,5 +231,18 @@ impl App {
         });
         let times = executors.chain(stages).chain([self.started, self.ended]).flatten();
         times.map(|time| (time, time)).reduce(|(first, last), (time, _)| (first.min(time), last.max(time)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gist_of_a_stack_trace_is_its_exception() {
+        assert_eq!(gist("java.io.IOException: full\n\tat a.B.c(B.java:1)"), "java.io.IOException: full");
+        let python =
+            "PythonException: Traceback (most recent call last):\n  File \"a.py\"\n    f()\nKeyError: 3\n\n\tat a.B";
+        assert_eq!(gist(python), "KeyError: 3");
     }
 }

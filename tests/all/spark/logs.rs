@@ -49,6 +49,18 @@ fn unknown_events_and_damaged_lines_are_passed_over_with_a_count() {
 }
 
 #[test]
+fn a_line_of_any_length_is_passed_over() {
+    let mut lines = lines();
+    let plan = |megabytes: usize| {
+        let name = "org.apache.spark.sql.execution.ui.SparkListenerSQLExecutionStart";
+        format!(r#"{{"Event":"{name}","plan":"{}"}}{}"#, "x".repeat(megabytes << 20), '\n')
+    };
+    lines.splice(9..9, [plan(1), plan(65)]);
+    let shown = snapshot(Deck::new("").write("log", lines.concat()), "");
+    assert_eq!(without_notices(shown), (clean(), r#"["passed over 1 damaged line"]"#.into()));
+}
+
+#[test]
 fn rolled_files_are_read_in_order_of_number() {
     let deck = Deck::new("");
     let folder = deck.dir().join("eventlog_v2_app-1");

@@ -6,7 +6,7 @@ use chrono::NaiveDateTime;
 use serde::{Deserialize, Deserializer};
 
 use crate::model::{TaskState, Time};
-use crate::source::spark::app::{App, DRIVER, Removal, SparkResources, StageId, Task, first_line};
+use crate::source::spark::app::{App, DRIVER, Removal, SparkResources, StageId, Task, gist};
 use crate::source::spark::profile::SparkProfile;
 use crate::wire::{ApplicationView, Counts};
 
@@ -178,7 +178,7 @@ impl TaskRow {
             started,
             ended: state.has_ended().then(|| Time(started.0.saturating_add(self.duration.unwrap_or(0).max(0)))),
             state,
-            reason: self.error_message.map(|message| first_line(&message).into()),
+            reason: self.error_message.map(|message| gist(&message).into()),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::records::{
     StageEvent, StageInfo, TaskEvent,
 };
 use crate::model::{TaskState, Time};
-use crate::source::spark::app::{App, DRIVER, Removal, Stage, StageId, Task, first_line};
+use crate::source::spark::app::{App, DRIVER, Removal, Stage, StageId, Task, gist};
 use crate::source::spark::profile::SparkProfile;
 
 /// How the names begin of Spark's events that say nothing about resources.
@@ -97,7 +97,7 @@ impl Recorder {
             }),
             "ApplicationEnd" => from_slice(line).map(|ApplicationEnd { at }| self.app.ended = Some(Time(at))),
             _ if OF_NO_USE.iter().any(|start| name.starts_with(start)) => Ok(()),
-            _ => return Outcome::Unknown(first_line(&name)),
+            _ => return Outcome::Unknown(gist(&name)),
         };
         if recorded.is_ok() { Outcome::Understood } else { Outcome::Damaged }
     }
@@ -141,10 +141,10 @@ impl Recorder {
 
     fn stage(&mut self, info: StageInfo) {
         let stage = self.enter(&info);
-        (stage.name, stage.size, stage.profile) = (first_line(&info.name), info.size, info.profile);
+        (stage.name, stage.size, stage.profile) = (gist(&info.name), info.size, info.profile);
         stage.submitted = info.submitted.map(Time).or(stage.submitted);
         stage.ended = info.completed.map(Time);
-        stage.failure = info.failure.as_deref().map(first_line);
+        stage.failure = info.failure.as_deref().map(gist);
         if stage.ended.is_some() {
             stage.tasks.shrink_to_fit();
         }
@@ -187,5 +187,5 @@ fn outcome(end: EndReason) -> (TaskState, Option<Box<str>>) {
         _ => TaskState::Failed,
     };
     let kind = end.class.as_deref().unwrap_or(&end.reason);
-    (state, Some(first_line(&end.words.map_or_else(|| kind.into(), |words| format!("{kind}: {words}"))).into()))
+    (state, Some(gist(&end.words.map_or_else(|| kind.into(), |words| format!("{kind}: {words}"))).into()))
 }

@@ -10,13 +10,13 @@ const SNAPPY: &[u8; 8] = b"\x82SNAPPY\0";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 /// lz4-java's own limit. Spark writes blocks of 32 KiB.
 const LARGEST_BLOCK: usize = 32 << 20;
-const BUFFER: usize = 256 << 10;
+const BUFFER: usize = 64 << 10;
 
 /// Reads one block from the input: its packed bytes into the first buffer, its text into the second.
 type Unpack = fn(&mut dyn Read, &mut Vec<u8>, &mut Vec<u8>) -> io::Result<()>;
 
 /// The text of a log.
-pub fn decoded<'a>(mut raw: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+pub fn decoded<'a>(mut raw: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut head = Vec::new();
     raw.by_ref().take(8).read_to_end(&mut head)?;
     let input = BufReader::with_capacity(BUFFER, Cursor::new(head.clone()).chain(raw));
@@ -24,9 +24,7 @@ pub fn decoded<'a>(mut raw: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>>
     match head.as_slice() {
         head if head == LZ4 => Ok(Box::new(Blocks::new(input, lz4_block))),
         head if head == SNAPPY => Ok(Box::new(Blocks::new(input, snappy_block))),
-        head if head.starts_with(ZSTD) => {
-            Ok(Box::new(BufReader::with_capacity(BUFFER, zstd::Decoder::with_buffer(input)?)))
-        }
+        head if head.starts_with(ZSTD) => Ok(Box::new(zstd::Decoder::with_buffer(input)?)),
         [b'P', b'K', 3, 4, ..] => unsupported("it is a zip archive; unzip it first"),
         [0x1f, 0x8b, ..] => unsupported("it is packed with gzip; gunzip it first"),
         [b'Z', b'V', 0 | 1, ..] => unsupported("it is packed with lzf; set spark.eventLog.compression.codec to zstd"),
@@ -48,26 +46,14 @@ impl<R> Blocks<R> {
     }
 }
 
-impl<R: BufRead> BufRead for Blocks<R> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+impl<R: BufRead> Read for Blocks<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         while self.consumed == self.text.len() && !self.input.fill_buf()?.is_empty() {
             self.consumed = 0;
             self.text.clear();
             (self.unpack)(&mut self.input, &mut self.packed, &mut self.text).inspect_err(|_| self.text.clear())?;
         }
-        Ok(&self.text[self.consumed..])
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.consumed += count;
-    }
-}
-
-impl<R: BufRead> Read for Blocks<R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(into)?;
-        self.consume(count);
-        Ok(count)
+        (&self.text[self.consumed..]).read(into).inspect(|count| self.consumed += count)
     }
 }
 

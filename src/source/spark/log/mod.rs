@@ -85,7 +85,7 @@ fn cannot() -> BTreeMap<Ability, String> {
 
 impl Replay {
     /// Reads the whole log, telling `progress` of each run of bytes, and pauses at `at` or else at the end.
-    pub fn read(log: EventLog, at: Option<At>, progress: &dyn Fn(u64)) -> Result<Self, Fault> {
+    pub fn read(log: EventLog, at: Option<At>, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Fault> {
         let (app, mut notices) = log.read(progress)?;
         let (start, end) = app.period().unwrap_or_default();
         let asked = at.map_or(end, |at| match at {

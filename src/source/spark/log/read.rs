@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use serde::de::IgnoredAny;
 
@@ -13,13 +14,14 @@ use crate::model::Fault;
 use crate::model::text::{joined, plural};
 use crate::source::spark::app::App;
 
+const CHUNK: usize = 256 << 10;
 /// Longer lines are passed over. Only the plans of SQL queries come near it.
 const LONGEST_LINE: usize = 64 << 20;
 /// With this many bad lines and no event yet, the file is something else.
 const MOST_BAD_AT_START: u64 = 100;
 
 /// Tells `progress` of each run of bytes read.
-struct Metered<'a, R>(R, &'a dyn Fn(u64));
+struct Metered<'a, R>(R, &'a (dyn Fn(u64) + Sync));
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
@@ -27,9 +29,19 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
+/// The line that the last chunk ended in.
+#[derive(Default)]
+enum Begun {
+    #[default]
+    Nothing,
+    Line(Vec<u8>),
+    Overlong,
+}
+
 #[derive(Default)]
 struct Reading {
     recorder: Recorder,
+    begun: Begun,
     understood: u64,
     damaged: u64,
     unknown: u64,
@@ -55,56 +67,78 @@ impl Reading {
         }
     }
 
-    /// Whole lines are read where they lie in the buffer. Only one that straddles its edge is copied.
-    fn take_all(&mut self, mut text: impl BufRead) -> io::Result<()> {
-        let mut begun = Vec::new();
-        loop {
-            let chunk = text.fill_buf()?;
-            if chunk.is_empty() {
-                break;
+    /// Whole lines are read where they lie. Only one that straddles two chunks is copied.
+    fn take_chunk(&mut self, chunk: &[u8]) {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', chunk) {
+            match std::mem::take(&mut self.begun) {
+                Begun::Nothing => self.take(&chunk[start..end]),
+                Begun::Line(head) => self.take(&[&head, &chunk[start..end]].concat()),
+                Begun::Overlong => self.damaged += 1,
             }
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', chunk) {
-                if begun.is_empty() {
-                    self.take(&chunk[start..end]);
-                } else {
-                    begun.extend_from_slice(&chunk[start..end]);
-                    self.take(&begun);
-                    begun.clear();
+            start = end + 1;
+        }
+        let rest = &chunk[start..];
+        match &mut self.begun {
+            Begun::Nothing => self.begun = Begun::Line(rest.into()),
+            Begun::Line(head) if head.len() < LONGEST_LINE => head.extend_from_slice(rest),
+            begun => *begun = Begun::Overlong,
+        }
+    }
+
+    fn is_hopeless(&self) -> bool {
+        self.understood == 0 && (self.damaged > MOST_BAD_AT_START || matches!(self.begun, Begun::Overlong))
+    }
+
+    /// Unpacking takes about as long as parsing, so it has a thread of its own.
+    fn take_file(&mut self, file: impl Read + Send) -> io::Result<()> {
+        let (sender, chunks) = sync_channel(4);
+        self.begun = Begun::Nothing;
+        std::thread::scope(|scope| {
+            let unpacker = scope.spawn(move || unpack(file, &sender));
+            for chunk in chunks {
+                self.take_chunk(&chunk);
+                if self.is_hopeless() {
+                    break;
                 }
-                start = end + 1;
             }
-            begun.extend_from_slice(&chunk[start..]);
-            let length = chunk.len();
-            text.consume(length);
-            let is_overlong = begun.len() > LONGEST_LINE;
-            if self.understood == 0 && (is_overlong || self.damaged > MOST_BAD_AT_START) {
-                return Ok(());
+            unpacker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        match std::mem::take(&mut self.begun) {
+            Begun::Nothing => {}
+            // Events are parsed only as far as needed, so a last one with no newline must be checked for its end.
+            Begun::Line(last)
+                if last.trim_ascii().is_empty() || serde_json::from_slice::<IgnoredAny>(&last).is_ok() =>
+            {
+                self.take(&last);
             }
-            if is_overlong {
-                self.damaged += 1;
-                begun.clear();
-                text.skip_until(b'\n')?;
-            }
+            _ => return Err(ErrorKind::UnexpectedEof.into()),
         }
-        // Events are read only as far as needed, so the last one must be checked for its end.
-        if !begun.trim_ascii().is_empty() && serde_json::from_slice::<IgnoredAny>(&begun).is_err() {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        self.take(&begun);
         Ok(())
+    }
+}
+
+/// Sends a file's text up to its end or its first fault, or until nobody listens.
+fn unpack(file: impl Read, chunks: &SyncSender<Vec<u8>>) -> io::Result<()> {
+    let mut text = decoded(file)?;
+    loop {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let read = text.by_ref().take(CHUNK as u64).read_to_end(&mut chunk);
+        if chunks.send(chunk).is_err() || read? < CHUNK {
+            return Ok(());
+        }
     }
 }
 
 impl EventLog {
     /// The application, and a notice of each thing that is missing from it.
-    pub(super) fn read(self, progress: &dyn Fn(u64)) -> Result<(App, Vec<String>), Fault> {
+    pub(super) fn read(self, progress: &(dyn Fn(u64) + Sync)) -> Result<(App, Vec<String>), Fault> {
         let (mut reading, mut notices) = (Reading::default(), self.notices);
         reading.recorder.app.has_gaps = !notices.is_empty();
         for path in &self.files {
             let file = File::open(path).map_err(|error| unreadable(path, error))?;
             let name = path.file_name().unwrap_or_default().display();
-            match decoded(Metered(file, progress)).and_then(|text| reading.take_all(text)) {
+            match reading.take_file(Metered(file, progress)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     return Err(Fault::refused(unreadable(path, error)));

@@ -160,3 +160,17 @@ fn spark_3_does_the_same_with_dynamic_allocation() {
 fn spark_4_does_the_same_with_dynamic_allocation() {
     with_dynamic_allocation("4.3.0");
 }
+
+#[test]
+#[ignore = "needs Spark"]
+fn a_plugin_that_cannot_listen_fails_no_task() {
+    let mut rig = Rig::start("4.3.0");
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = format!("gpudeck.port={}", taken.local_addr().unwrap().port());
+    let ui = rig.submit(1, &["executor.resource.gpu.amount=4", &port]);
+    let shown = rig.view(&ui, Some(TOKEN)).until("the task", |shown| shown.summary.counts.running == 1);
+    assert!(shown.tasks[0].addresses.is_none() && shown.summary.source.cannot.contains_key(&Ability::Kill));
+    rig.finish();
+    assert!(rig.deck.read("driver.log").contains("gpudeck's plugin is off"));
+    assert_eq!(snapshot(rig.events(), "")["counts"]["failed"], 0);
+}
