@@ -73,6 +73,14 @@ impl Slurm {
         })
     }
 
+    fn last_words(&self, id: ExecutorId, state: &str) -> String {
+        let output = self.job.output(id);
+        if state.starts_with("FAILED") && !output.exists() {
+            return format!("it left no output; the nodes must share {}", self.job.context.folder.display());
+        }
+        last_words_in(&output)
+    }
+
     /// Removes the output of each job that is no longer shown.
     fn sweep(&self, shown: &[Sighting]) {
         let files = std::fs::read_dir(&self.job.context.folder).into_iter().flatten().flatten();
@@ -145,7 +153,7 @@ impl Manager for Slurm {
         shown.retain(|sighting| !self.forgotten.contains(&sighting.id));
         for sighting in &mut shown {
             if let Standing::Ended(why) = &mut sighting.standing {
-                *why = explained([why.as_str(), &last_words_in(&self.job.output(sighting.id))]);
+                *why = explained([why.as_str(), &self.last_words(sighting.id, why)]);
             }
         }
         self.sweep(&shown);

@@ -1,1 +1,7 @@
-//! Tests: clusters.
+//! The managers, on real clusters. `.ci/clusters NAME` starts one and runs its tests.
+
+mod kubernetes;
+mod scenario;
+mod setup;
+mod slurm;
+mod yarn;

@@ -1,0 +1,194 @@
+//! `manager=kubernetes`, on the Kubernetes of `.ci/rigs/with-kubernetes`. Each core has a namespace
+//! of its own, and only the rights in `deploy/rbac.yaml`.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use serde_json::{Value, json};
+
+use super::scenario::{self, Cluster, Site, rig, shell, text};
+use crate::harness::{BINARY, Deck, eventually, row};
+
+struct Kubernetes {
+    namespace: String,
+    kubeconfig: PathBuf,
+    relay: Arc<Relay>,
+}
+
+/// Stands between the core and the API server.
+#[derive(Default)]
+struct Relay {
+    /// Let the next pod through, and drop its answer.
+    hold: AtomicBool,
+    held: AtomicBool,
+    cut: AtomicBool,
+}
+
+impl Relay {
+    /// Nothing else that the core sends in one piece is as long as a pod.
+    const POD: usize = 1000;
+
+    fn listen(self: Arc<Self>) -> u16 {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        std::thread::spawn(move || {
+            for core in listener.incoming().flatten() {
+                let server = TcpStream::connect((rig("CLUSTER_IP"), 443)).unwrap();
+                self.clone().pass(core.try_clone().unwrap(), server.try_clone().unwrap(), true);
+                self.clone().pass(server, core, false);
+            }
+        });
+        port
+    }
+
+    fn pass(self: Arc<Self>, mut from: TcpStream, mut to: TcpStream, is_request: bool) {
+        std::thread::spawn(move || {
+            let mut bytes = [0; 65_536];
+            while let Ok(count @ 1..) = from.read(&mut bytes) {
+                self.held.fetch_or(is_request && count > Self::POD && self.hold.load(SeqCst), SeqCst);
+                let is_dropped = !is_request && self.held.load(SeqCst);
+                if self.cut.load(SeqCst) || !is_dropped && to.write_all(&bytes[..count]).is_err() {
+                    break;
+                }
+            }
+            to.shutdown(Shutdown::Both).ok();
+        });
+    }
+}
+
+impl Kubernetes {
+    fn kubectl(&self, arguments: &str) -> String {
+        shell(&format!("kubectl -n {} {arguments}", self.namespace))
+    }
+}
+
+impl Cluster for Kubernetes {
+    const ROOM: usize = 2;
+    const FULL: &str = "Insufficient nvidia.com/gpu";
+
+    fn prepare(deck: &Deck) -> (Self, String) {
+        let image = rig("CLUSTER_IMAGE");
+        let namespace = format!("test-{}", fastrand::u32(..));
+        let cluster = Self { namespace, kubeconfig: deck.dir().join("kubeconfig"), relay: Arc::default() };
+        shell(&format!("kubectl create namespace {}", cluster.namespace));
+        cluster.kubectl(concat!("apply -f ", env!("CARGO_MANIFEST_DIR"), "/deploy/rbac.yaml"));
+        cluster.kubectl("wait --for=create serviceaccount/default --timeout=120s");
+        let server = json!({
+            "server": format!("https://127.0.0.1:{}", cluster.relay.clone().listen()),
+            "certificate-authority": format!("{}/pki/ca.crt", rig("CLUSTER_STATE")),
+        });
+        let kubeconfig = json!({
+            "current-context": "it",
+            "clusters": [{"name": "it", "cluster": server}],
+            "users": [{"name": "it", "user": {"token": cluster.kubectl("create token gpudeck")}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        });
+        deck.write("kubeconfig", kubeconfig.to_string());
+        let template = format!(
+            "spec:
+               containers:
+               - name: executor
+                 volumeMounts: [{{name: binary, mountPath: /bin/gpudeck}}, {{name: test, mountPath: {0}}}]
+               volumes: [{{name: binary, hostPath: {{path: {BINARY}}}}}, {{name: test, hostPath: {{path: {0}}}}}]",
+            deck.dir().display()
+        );
+        // With no device plugin, a pod is not told its GPUs.
+        let config = format!(
+            "manager = 'kubernetes'\ncore.advertise = '{}'\nworker.resource.gpu.addresses = '0,1'\n\
+             kubernetes.namespace = '{}'\nkubernetes.container.image = '{image}'\n\
+             kubernetes.executor.podTemplateFile = '{}'",
+            rig("CLUSTER_IP"),
+            cluster.namespace,
+            deck.write("pod.yaml", template).display()
+        );
+        (cluster, config)
+    }
+
+    fn equip(&self, core: &mut Command) {
+        core.env("KUBECONFIG", &self.kubeconfig);
+    }
+
+    fn alive(&self) -> usize {
+        self.kubectl("get pods -o name --field-selector status.phase!=Succeeded,status.phase!=Failed").lines().count()
+    }
+
+    fn asked(&self) -> usize {
+        let metrics = self.kubectl("get --raw /metrics");
+        let marks = ["apiserver_request_total{", "resource=\"pods\"", "subresource=\"\"", "verb=\"POST\""];
+        let lines = metrics.lines().filter(|line| marks.iter().all(|mark| line.contains(mark)));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+    }
+
+    fn records(&self) -> String {
+        self.kubectl("get pods -o json")
+    }
+
+    fn traces(&self, _: &Deck) -> Vec<String> {
+        self.kubectl("get pods,secrets -o name").lines().map(String::from).collect()
+    }
+
+    fn evict(&self, executor: &Value) -> &'static str {
+        self.kubectl(&format!(
+            "patch {} -p '{{\"spec\": {{\"activeDeadlineSeconds\": 1}}}}'",
+            text(&executor["origin"])
+        ));
+        "DeadlineExceeded"
+    }
+
+    fn interrupt(&self, _: &Deck, ask: impl FnOnce(), meanwhile: impl FnOnce()) {
+        self.relay.hold.store(true, SeqCst);
+        ask();
+        eventually("a pod made", || (self.alive() == 2).then_some(()));
+        assert_eq!(self.kubectl("get secrets -o name").lines().count(), 1, "the answer was not held");
+        meanwhile();
+        self.relay.hold.store(false, SeqCst);
+        self.relay.held.store(false, SeqCst);
+    }
+}
+
+scenario::on!(Kubernetes);
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_full_quota_shows_in_kubernetes_words() {
+    let site = Site::<Kubernetes>::new("executor.instances = 2");
+    site.cluster.kubectl("create quota gpus --hard requests.nvidia.com/gpu=2");
+    site.cluster.kubectl("wait --for=jsonpath={.status.used} quota/gpus --timeout=120s");
+    site.start();
+    site.shows("exceeded quota: gpus");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_cannot_start_says_why() {
+    let site = Site::<Kubernetes>::new("executor.instances = 1");
+    let template = |container: &str| site.deck.write("pod.yaml", format!("spec: {{containers: [{{{container}}}]}}"));
+    template("name: a, envFrom: [{configMapRef: {name: absent}}]");
+    site.start();
+    site.shows("CreateContainerConfigError");
+    site.stop();
+    template("name: a, command: [sh, -c, 'echo no libcuda; exit 3']");
+    site.start();
+    site.deck.sh("executor target 1").ok();
+    site.shows("exit code 3): no libcuda");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_unreachable_api_server_disturbs_no_task() {
+    let site = Site::<Kubernetes>::started("executor.instances = 1");
+    site.begin_task();
+    site.cluster.relay.cut.store(true, SeqCst);
+    assert_eq!(row(&site.shows("cannot reach the Kubernetes API server"), "executors", "1")["state"], "running");
+    site.deck.sh("executor target 2").ok();
+    site.cluster.relay.cut.store(false, SeqCst);
+    site.settled(2, 0);
+    site.finish_task(1);
+    site.stop();
+}

@@ -1,0 +1,128 @@
+//! `manager=slurm`, on the Slurm of `.ci/rigs/with-slurm`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::scenario::{self, Cluster, Site, files, kill, list, rig, shell, text};
+use crate::harness::{Deck, eventually, row};
+
+struct Slurm {
+    /// Holds an `sbatch` that runs the real one, then keeps its answer back while `hold` exists.
+    folder: PathBuf,
+}
+
+impl Cluster for Slurm {
+    const ROOM: usize = 4;
+    const FULL: &str = "Slurm: ";
+
+    fn prepare(deck: &Deck) -> (Self, String) {
+        rig("SLURM_CONF");
+        let (folder, real) = (deck.dir().display(), shell("command -v sbatch"));
+        let script = format!(
+            "#!/bin/sh\n{real} \"$@\" || exit\ncd {folder}\nwhile [ -e hold ]; do touch held; sleep 0.1; done\n"
+        );
+        std::fs::set_permissions(deck.write("sbatch", script), PermissionsExt::from_mode(0o755)).unwrap();
+        (Self { folder: deck.dir().into() }, "manager = 'slurm'\nslurm.pollInterval = '300ms'".into())
+    }
+
+    fn equip(&self, core: &mut Command) {
+        // A user's own defaults for these tools must not hide the core's jobs from it.
+        core.env("PATH", format!("{}:{}", self.folder.display(), rig("PATH"))).env("SQUEUE_PARTITION", "other");
+    }
+
+    fn alive(&self) -> usize {
+        shell("squeue -h").lines().count()
+    }
+
+    fn asked(&self) -> usize {
+        shell("squeue -h --states=all -o %i").lines().map(|id| id.parse().unwrap()).max().unwrap_or(0)
+    }
+
+    fn records(&self) -> String {
+        shell("scontrol show jobs; cat \"$CLUSTER_STATE\"/ctld/hash.*/job.*/*")
+    }
+
+    fn traces(&self, deck: &Deck) -> Vec<String> {
+        files(deck, "gpudeck-*.out").iter().map(|path| path.display().to_string()).collect()
+    }
+
+    fn evict(&self, executor: &Value) -> &'static str {
+        shell(&text(&executor["origin"]).replace("job", "scancel"));
+        "CANCELLED"
+    }
+
+    fn interrupt(&self, deck: &Deck, ask: impl FnOnce(), meanwhile: impl FnOnce()) {
+        let hold = deck.write("hold", "");
+        ask();
+        eventually("a job submitted", || deck.dir().join("held").exists().then_some(()));
+        meanwhile();
+        std::fs::remove_file(hold).unwrap();
+    }
+}
+
+scenario::on!(Slurm);
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_one_setting_is_enough() {
+    let site = Site::<Slurm>::new("");
+    site.deck.write("home/config.toml", "manager = 'slurm'");
+    site.start();
+    assert_eq!(site.deck.sh("run -- sh -c 'echo $CUDA_VISIBLE_DEVICES'").ok(), "0");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn settings_reach_the_job_and_a_task_goes_only_where_there_is_time_for_it() {
+    let settings = "slurm.timeLimit = '30m'\nslurm.account = 'lab'\nslurm.arguments = \"--comment='a b'\"\n\
+                    executor.cores = 3\nexecutor.memory = '2g'\ndynamicAllocation.enabled = true";
+    let site = Site::<Slurm>::started(settings);
+    site.deck.sh("submit --time-limit 60m -- true").fails(2, "30m");
+    assert_eq!(site.asked(), 0);
+    assert!(site.begin_task()["expires_at"].is_string());
+    assert_eq!(shell("squeue -h -o '%l %a %k %C %m'"), "30:00 lab a b 3 2G");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_refusal_shows_in_slurms_words() {
+    let site = Site::<Slurm>::started("slurm.partition = 'nowhere'\nexecutor.instances = 2");
+    site.shows("invalid partition specified: nowhere");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_executor_that_cannot_start_shows_its_output_and_leaves_no_files() {
+    let site = Site::<Slurm>::started("slurm.binary = '/nowhere/gpudeck'\nexecutor.instances = 2");
+    site.shows("/nowhere/gpudeck: not found");
+    site.deck.sh("executor target 0").ok();
+    site.settled(0, 0);
+    eventually("the output removed", || site.cluster.traces(&site.deck).is_empty().then_some(()));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_crash_of_the_controller_disturbs_no_task() {
+    let site = Site::<Slurm>::started("executor.instances = 5");
+    site.settled(4, 1);
+    let executor = site.begin_task();
+    // Slurm saves its state every few seconds. The jobs must be in it, or it would kill them.
+    eventually("the jobs saved", || {
+        let saved = std::fs::read(format!("{}/ctld/job_state", rig("CLUSTER_STATE"))).ok()?;
+        let names = shell("squeue -h -o %j");
+        names.lines().all(|name| memchr::memmem::find(&saved, name.as_bytes()).is_some()).then_some(())
+    });
+    kill(shell("cat /run/slurmctld.pid").parse().unwrap());
+    let outage = site.shows("Unable to contact slurm controller");
+    assert_eq!(row(&outage, "executors", text(&executor["id"]))["state"], "running");
+    assert_eq!(list(&outage, "requests")[0]["promise"], "best-effort");
+    shell("slurmctld");
+    site.finish_task(1);
+    site.stop();
+}
