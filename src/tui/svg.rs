@@ -6,7 +6,6 @@ use std::fmt::Write;
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::{Color, Modifier};
 
-use super::look::canvas::LEVELS;
 use super::look::fallback::rgb;
 use super::look::words::width;
 use crate::model::text::printable;
@@ -34,13 +33,25 @@ fn look(cell: &Cell) -> Look {
 /// The path of `count` cells of a symbol from the top left corner, and its stroke's width, or 0 to fill it.
 fn shape(symbol: &str, count: usize) -> Option<(String, f32)> {
     let length = count * WIDTH;
-    if let Some(level @ 1..) = LEVELS.iter().position(|level| *level == symbol) {
-        let tall = (level * HEIGHT) as f32 / 8.0;
-        return Some((format!("m0 {HEIGHT}h{length}v-{tall}h-{length}z"), 0.0));
+    if let Some(bits) = symbol.chars().next().and_then(|c| u32::from(c).checked_sub(0x2800)).filter(|&bits| bits < 256)
+    {
+        // Each dot is a stroke as long as it is wide.
+        const PLACES: [(f32, f32); 8] =
+            [(0., 0.), (0., 1.), (0., 2.), (1., 0.), (1., 1.), (1., 2.), (0., 3.), (1., 3.)];
+        let (mut path, mut pen) = (String::new(), (0.0, 0.0));
+        for cell in 0..count {
+            for (_, (x, y)) in PLACES.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1) {
+                let to = ((cell * WIDTH) as f32 + 1.0 + x * 4.5, 2.5 + y * 4.5);
+                let _ = write!(path, "m{} {}h2.5", to.0 - pen.0, to.1 - pen.1);
+                pen = (to.0 + 2.5, to.1);
+            }
+        }
+        return Some((path, 2.5));
     }
     let (path, stroke) = match symbol {
         "─" => return Some((format!("m0 9.5h{length}"), 1.0)),
         "━" => return Some((format!("m0 9.5h{length}"), 3.0)),
+        "█" => return Some((format!("m0 0h{length}v18h-{length}z"), 0.0)),
         "▊" => ("m0 0h7v18h-7z", 0.0),
         "■" => ("m1 5h7v8h-7z", 0.0),
         "│" => ("m4.5 0v18", 1.0),
@@ -66,7 +77,7 @@ fn escaped(text: &str) -> String {
 fn run_length(cells: &[Cell]) -> usize {
     let first = cells[0].symbol();
     let alike = cells.iter().take_while(|cell| look(cell) == look(&cells[0]));
-    if matches!(first, " " | "─" | "━") || LEVELS.contains(&first) {
+    if matches!(first, " " | "─" | "━" | "█" | "⣿" | "⣀") {
         return alike.take_while(|cell| cell.symbol() == first).count();
     }
     let blank = |at: usize| cells.get(at).is_none_or(|cell| cell.symbol() == " " || !cell.symbol().is_ascii());
@@ -97,6 +108,10 @@ pub fn write(buffer: &Buffer, ground: Color) -> String {
             let (x, (colour, _, bold), symbol) = (MARGIN + column * WIDTH, look(&run[0]), run[0].symbol());
             let (colour, weight) = (hex(colour), if bold { r#" font-weight="bold""# } else { "" });
             column += run.len();
+            if run[0].modifier.contains(Modifier::UNDERLINED) {
+                let _ =
+                    writeln!(figures, r#"<path d="M{x} {}h{}" stroke="{colour}"/>"#, y + HEIGHT - 1, run.len() * WIDTH);
+            }
             let _ = match shape(symbol, run.len()) {
                 None if symbol == " " => Ok(()),
                 Some((path, 0.0)) => writeln!(figures, r#"<path d="M{x} {y}{path}" fill="{colour}"/>"#),

@@ -31,9 +31,15 @@ impl App {
         let flights =
             (!self.flights.is_empty()).then(|| joined(self.flights.iter().map(|(_, words)| words), ", ") + "…");
         let message = self.message.as_ref().map(|message| (message.tone, message.text.clone()));
-        if let Some((tone, text)) = flights.map(|words| (Tone::Accent, words)).or(message) {
+        let overflow = match self.focus {
+            Pane::Table(sheet) if reserved && self.pages.is_empty() => self.tables[sheet].overflow.clone(),
+            _ => None,
+        };
+        let most_lines = if message.is_some() { 5 } else { 2 };
+        let said = flights.map(|words| (Tone::Accent, words)).or(message).or(overflow.map(|text| (Tone::Text, text)));
+        if let Some((tone, text)) = said {
             let lines = wrapped(&text, area.width.saturating_sub(4));
-            let block = area.below(area.height.saturating_sub(cells(lines.len()).min(5)));
+            let block = area.below(area.height.saturating_sub(cells(lines.len()).min(most_lines)));
             canvas.clear(block);
             canvas.text(
                 block.padded(),

@@ -140,7 +140,8 @@ impl App {
             let urgent = action == Action::Alerts && alerts > 0;
             let short = titled(title, brevity);
             let spans = if tab == self.tab {
-                vec![theme.chip(Tone::Accent, format!("{} {}", key(action), if brevity == 2 { title } else { short }))]
+                let title = format!("{} {}", key(action), if brevity == 2 { title } else { short });
+                vec![Span::styled(title, theme.style(Tone::Strong).underlined())]
             } else {
                 let (first, second) = if urgent { (Tone::Warn, Tone::Warn) } else { (Tone::Accent, Tone::Dim) };
                 vec![theme.say(first, format!("{} ", key(action))), theme.say(second, short)]

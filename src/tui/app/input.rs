@@ -77,6 +77,10 @@ impl App {
         if self.dialog.is_some() {
             return hit.filter(|_| wheel.is_none()).into_iter().for_each(|hit| self.answer(|dialog| dialog.click(hit)));
         }
+        // The last frame may show a pane that has gone since.
+        if pane.is_some_and(|pane| !self.panes().contains(&pane)) {
+            return;
+        }
         let before = (self.focus, self.item());
         (self.focus, self.typing) = (pane.unwrap_or(self.focus), None);
         match (wheel, hit) {

@@ -258,6 +258,7 @@ impl App {
         self.focus = self.panes()[0];
         self.pages.clear();
         self.set_filter("");
+        self.settle();
     }
 
     fn set_filter(&mut self, text: &str) {

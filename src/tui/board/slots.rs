@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use crate::mirror::alerts::Alert;
+use crate::mirror::alerts::{Alert, AlertKind};
 use crate::model::{ExecutorState, GPU, TaskState, Time};
 use crate::tui::look::words;
 use crate::wire::{ExecutorView, Reading, Snapshot};
@@ -51,7 +51,8 @@ pub struct Slot<'a> {
     pub blocked: Option<&'a str>,
     pub idle_since: Option<Time>,
     pub device: Option<&'a Reading>,
-    pub alert: bool,
+    /// The most serious alert that names it.
+    pub alert: Option<AlertKind>,
 }
 
 impl<'a> Slot<'a> {
@@ -122,8 +123,8 @@ pub struct Slots {
     pub label_width: u16,
     /// Whether any address has a reading.
     pub measured: bool,
-    /// For each address its group, and whether an alert names it.
-    all: Vec<(usize, bool)>,
+    /// For each address its group, and its alert.
+    all: Vec<(usize, Option<AlertKind>)>,
     executors: HashMap<String, usize>,
     workers: HashMap<String, usize>,
 }
@@ -159,7 +160,7 @@ impl Slots {
 
     fn add(&mut self, spare: bool, owner: usize, count: usize) {
         let start = self.all.len();
-        self.all.resize(start + count, (self.groups.len(), false));
+        self.all.resize(start + count, (self.groups.len(), None));
         self.groups.push(Group { spare, owner, slots: start..start + count });
     }
 
@@ -194,10 +195,10 @@ impl Slots {
     }
 
     pub fn flag(&mut self, snapshot: &Snapshot, alerts: &[Alert]) {
-        self.all.iter_mut().for_each(|(_, flag)| *flag = false);
+        self.all.iter_mut().for_each(|(_, flag)| *flag = None);
         for alert in alerts {
             if let Some(at) = self.named_by(snapshot, alert) {
-                self.all[at].1 = true;
+                self.all[at].1.get_or_insert(alert.kind);
             }
         }
     }

@@ -13,7 +13,12 @@ use super::words::{width, wrapped};
 use crate::model::text::printable;
 use crate::tui::hit::Hit;
 
-pub const LEVELS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
+/// Braille with up to four dots in each of its two columns, counted from the bottom.
+pub fn dots(left: usize, right: usize) -> char {
+    const LEFT: [u32; 5] = [0, 0x40, 0x44, 0x46, 0x47];
+    const RIGHT: [u32; 5] = [0, 0x80, 0xa0, 0xb0, 0xb8];
+    char::from_u32(0x2800 + LEFT[left.min(4)] + RIGHT[right.min(4)]).unwrap_or(' ')
+}
 
 /// Parts of an area. A part that falls outside is cut, or empty.
 pub trait Parts {
@@ -157,18 +162,17 @@ impl<'a> Canvas<'a> {
         self.fill(area.part(0, filled.max(u16::from(fraction > 0.005))), "━", self.theme.style(tone));
     }
 
-    /// Percentages as columns, from the right edge leftwards. Where there is none, a dot.
+    /// Percentages as columns of dots, two to a cell, from the right edge leftwards. Zero, and the
+    /// time before the first sample, are a faint floor.
     pub fn graph(&mut self, area: Rect, mut newest_first: impl Iterator<Item = Option<u8>>, style: Style) {
-        let floor = area.row(area.height.saturating_sub(1));
         for x in (0..area.width).rev() {
-            let Some(percent) = newest_first.next().flatten() else {
-                self.fill(floor.part(x, 1), "·", self.theme.style(Tone::Border));
-                continue;
-            };
-            let eighths = (usize::from(percent) * usize::from(area.height) * 8 / 100).max(1);
-            let style = if percent == 0 { self.theme.style(Tone::Border) } else { style };
-            for (up, y) in (0..area.height).rev().enumerate() {
-                self.fill(area.row(y).part(x, 1), LEVELS[eighths.saturating_sub(up * 8).min(8)], style);
+            let [right, left] = [(); 2].map(|()| usize::from(newest_first.next().flatten().unwrap_or(0)));
+            let style = if left + right == 0 { self.theme.style(Tone::Border) } else { style };
+            let [right, left] =
+                [right, left].map(|percent| ((percent * usize::from(area.height) * 4 + 50) / 100).max(1));
+            for (up, y) in (0..left.max(right)).step_by(4).zip((0..area.height).rev()) {
+                let symbol = dots(left.saturating_sub(up), right.saturating_sub(up));
+                self.put(area.row(y).part(x, 1), symbol.encode_utf8(&mut [0; 4]), style);
             }
         }
     }

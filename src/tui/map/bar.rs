@@ -15,7 +15,7 @@ pub const LEGEND: [(&str, Tone, &str); 8] = [
     ("□", Tone::Warn, "held but idle"),
     ("·", Tone::Dim, "free"),
     ("!", Tone::Warn, "alert"),
-    ("×", Tone::Bad, "lost or blocked"),
+    ("×", Tone::Bad, "out of use"),
     ("░", Tone::Dim, "unknown"),
     ("–", Tone::Dim, "kept by another"),
 ];
@@ -23,7 +23,7 @@ pub const LEGEND: [(&str, Tone, &str); 8] = [
 pub fn symbol(slot: &Slot) -> (&'static str, Tone) {
     let (symbol, tone, _) = LEGEND[match slot.used {
         _ if slot.is_lost() => 5,
-        _ if slot.alert => 4,
+        _ if slot.alert.is_some() => 4,
         None => 6,
         _ if slot.holder.is_some() => 7,
         _ if slot.is_wasted() => 2,
@@ -55,7 +55,7 @@ fn ends(shares: &[f64], room: u16) -> Vec<u16> {
 pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, solid: bool, lit: Option<&Item>) {
     let theme = canvas.theme;
     if slot.tasks.is_empty() {
-        let (symbol, tone) = symbol(&Slot { alert: false, ..*slot });
+        let (symbol, tone) = symbol(&Slot { alert: None, ..*slot });
         canvas.fill(area, symbol, theme.style(if tone == Tone::Dim { Tone::Border } else { tone }));
         let words = format!("{} ", slot.vacancy());
         if width(&words) <= area.width || (slot.holder.is_some() && area.width > 5) {
@@ -76,14 +76,17 @@ pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, solid: 
             continue;
         };
         let (hue, letter) = (theme.hue(mark.0), mark.letter());
+        let (pad, spare) = if solid { (" ", 1) } else { ("", 2) };
+        let labels = [format!("{pad}{letter} {} {} ", task.id, task.name), format!("{pad}{letter} {} ", task.name)];
+        let label =
+            labels.into_iter().skip(usize::from(!solid)).find(|label| width(label).saturating_add(spare) <= part.width);
+        let label = label.unwrap_or_else(|| format!("{}{letter}", if part.width > 2 { pad } else { "" }));
         if solid || lit.is_some_and(|lit| lit.covers(task)) {
-            let labels = [format!(" {letter} {} {}", task.id, task.name), format!(" {letter} {}", task.name)];
-            let label = labels.into_iter().find(|label| solid && width(label) < part.width);
-            let short = format!("{}{letter}", if solid && part.width > 2 { " " } else { "" });
-            canvas.block(part, hue, &label.unwrap_or(short));
+            canvas.block(part, hue, &label);
         } else {
             canvas.fill(part, "■", Style::new().fg(hue));
-            canvas.put(part, letter, Style::new().fg(hue).bold());
+            canvas.put(part, &label, Style::new().fg(hue));
+            canvas.tint(part.part(0, 1), Style::new().bold());
         }
     }
 }

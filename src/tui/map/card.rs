@@ -7,18 +7,27 @@ use crate::model::text::brief;
 use crate::tui::board::{Board, Slot};
 use crate::tui::look::canvas::{Canvas, Parts, spans_width};
 use crate::tui::look::theme::Tone;
-use crate::tui::look::words::{bytes, decimal, width};
+use crate::tui::look::words::{alert_tone, bytes, decimal, width};
 
-/// A card with the cursor has its title lit, and one that is `lit` its border.
+/// `lit` says that the selection of another pane holds it.
 pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, cursor: bool, lit: bool) {
     let theme = canvas.theme;
-    let trouble = (slot.is_lost().then_some(Tone::Bad)).or(slot.alert.then_some(Tone::Warn));
+    let trouble = (slot.is_lost().then_some(Tone::Bad)).or(slot.alert.map(alert_tone));
     let inside =
         canvas.frame(area, if cursor || lit { Tone::Accent } else { trouble.unwrap_or(Tone::Border) }).padded();
     let top = area.row(0).padded();
-    let title = format!("{}{} ", if lit { "›" } else { " " }, slot.title());
-    let title = if cursor { theme.chip(Tone::Accent, title) } else { theme.say(Tone::Strong, title) };
-    let used = canvas.line(top, &[title]);
+    let title = format!(
+        "{}{} ",
+        if cursor {
+            "▸"
+        } else if lit {
+            "›"
+        } else {
+            " "
+        },
+        slot.title()
+    );
+    let used = canvas.put(top, &title, theme.style(if cursor || lit { Tone::Accent } else { Tone::Strong }).bold());
     let model = slot.device.and_then(|device| device.model.as_deref());
     if let Some(model) = model.filter(|_| top.width > used + 8) {
         canvas
@@ -41,7 +50,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, cursor:
     let bottom = area.row(area.height.saturating_sub(1)).padded();
     let idle = slot.idle_since.map(|since| board.now.since(since)).filter(|idle| idle.as_secs() >= 10);
     let fault = slot.device.and_then(|device| device.lost.as_deref()).or(slot.blocked).map(String::from);
-    let warning = fault.or(idle.map(|idle| format!("idle {}", brief(idle)))).or(slot.alert.then(|| "alert".into()));
+    let warning =
+        fault.or(idle.map(|idle| format!("idle {}", brief(idle)))).or(slot.alert.map(|kind| kind.name().into()));
     let used = warning.map_or(0, |words| canvas.text(bottom, trouble.unwrap_or(Tone::Warn), &format!(" ! {words} ")));
     let heat = slot.device.map_or([None, None], |device| {
         [device.temperature.map(|degrees| format!(" {degrees}°C")), device.power.map(|watts| format!(" {watts}W"))]

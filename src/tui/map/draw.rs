@@ -9,7 +9,7 @@ use crate::model::ExecutorState;
 use crate::model::text::{brief, plural};
 use crate::tui::board::{Board, Group, Item, Slot};
 use crate::tui::hit::{Hit, Pane};
-use crate::tui::look::canvas::{Canvas, LEVELS, Parts, cells};
+use crate::tui::look::canvas::{Canvas, Parts, cells, dots};
 use crate::tui::look::theme::{Theme, Tone};
 use crate::tui::look::words::{addresses, bytes, executor_tone};
 
@@ -35,7 +35,13 @@ impl Map {
         let item = self.item(board);
         let slot = item.as_ref().and_then(|item| item.slot(board)).filter(|_| focused && self.plan.zoom != Zoom::Cards);
         let note = slot.map_or_else(Vec::new, |slot| describe(canvas.theme, board, &slot));
-        let kept = board.summary().driver.resources.as_ref().map(addresses).filter(|kept| !kept.is_empty());
+        let kept = board
+            .summary()
+            .driver
+            .resources
+            .as_ref()
+            .map(addresses)
+            .filter(|kept| !kept.is_empty() && board.snapshot.workers.is_empty());
         let tally =
             board.executor_tally() + &kept.map(|kept| format!(" · the driver keeps {kept}")).unwrap_or_default();
         let inside = canvas.pane(area, focused, "Executors", &tally, &note);
@@ -57,6 +63,13 @@ impl Map {
         {
             let column = body.part(cells(place % plan.columns) * plan.column_width, plan.column_width);
             self.draw_group(canvas, column, place, &focus);
+        }
+        if plan.zoom == Zoom::Cells && plan.height() < self.page {
+            let entry = |&(symbol, tone, meaning)| {
+                [canvas.theme.say(tone, symbol), canvas.theme.say(Tone::Dim, format!(" {meaning}  "))]
+            };
+            let legend: Vec<_> = bar::LEGEND[..6].iter().flat_map(entry).collect();
+            canvas.line(body.below(body.height - 1), &legend);
         }
         canvas.scrollbar(area, self.top, self.page, plan.height());
     }
@@ -154,7 +167,7 @@ impl Map {
         let label = slot.label();
         canvas.right(name, &[if cursor { theme.chip(Tone::Accent, label) } else { theme.say(Tone::Dim, label) }]);
         let (rest, readings) = (area.after(name.width + 1), if self.contents.measured { READINGS } else { 0 });
-        let length = rest.width.saturating_sub(readings + 2);
+        let length = rest.width.saturating_sub(readings + 3);
         let own = cursor.then(|| Item::from(*slot));
         bar::draw(canvas, rest.part(0, length), focus.board, slot, false, own.as_ref().or(focus.lit));
         if self.contents.measured {
@@ -171,26 +184,27 @@ impl Map {
             let spans = [theme.say(tone, format!("{busy:>5}")), theme.say(Tone::Dim, format!("{memory:>5}"))];
             canvas.line(rest.part(length, readings), &spans);
         }
-        draw_flag(canvas, rest.part(length + readings, 1), slot);
+        draw_flag(canvas, rest.part(length + readings + 1, 1), slot);
     }
 }
 
 fn draw_flag(canvas: &mut Canvas, area: Rect, slot: &Slot) {
-    if slot.alert {
+    if slot.alert.is_some() {
         canvas.line(area, &[canvas.theme.chip(if slot.is_lost() { Tone::Bad } else { Tone::Warn }, "!")]);
     }
 }
 
 /// A short bar, and a column as high as the device is busy.
 fn draw_brief(canvas: &mut Canvas, area: Rect, slot: &Slot, cursor: bool, focus: &Focus) {
+    let own = cursor.then(|| Item::from(*slot));
     let length = area.width.saturating_sub(1 + u16::from(focus.board.slots.measured));
-    bar::draw(canvas, area.part(0, length), focus.board, slot, false, focus.lit);
+    bar::draw(canvas, area.part(0, length), focus.board, slot, false, own.as_ref().or(focus.lit));
     if let Some(busy) = slot.busy().filter(|&busy| busy > 0 || slot.is_held()) {
-        let tone = if slot.is_wasted() { Tone::Warn } else { Tone::Dim };
-        canvas.text(area.part(length, 1), tone, LEVELS[(busy.min(100) as usize * 7 / 100).max(1)]);
+        let tone = if slot.is_wasted() { Tone::Warn } else { Tone::Text };
+        canvas.text(area.part(length, 1), tone, &dots((busy as usize).div_ceil(25).max(1), 0).to_string());
     }
     draw_flag(canvas, area.part(length, 1), slot);
-    if cursor {
+    if cursor && slot.tasks.is_empty() {
         canvas.tint(area.part(0, length), canvas.theme.chip(Tone::Accent, "").style);
     }
 }

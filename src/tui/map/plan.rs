@@ -79,12 +79,12 @@ impl Plan {
 
     fn new(contents: &Contents, zoom: Zoom, room: u16, height: usize) -> Self {
         let names = contents.id_width + contents.host_width.min(room / 5) + 3;
-        let beside_bar = contents.address_width + 3 + if contents.measured { READINGS } else { 0 };
+        let beside_bar = contents.address_width + 4 + if contents.measured { READINGS } else { 0 };
         // The label beside a group, the least and most width of an address, and the gap between columns.
         let (label_width, least, most, gap) = match zoom {
             Zoom::Cards => (1, CARD, 2 * CARD, 1),
-            Zoom::Bars => (names + 10, beside_bar + 8, beside_bar + 24, 1),
-            Zoom::Lines => (names + 2, 4 + u16::from(contents.measured), 10, 1),
+            Zoom::Bars => (names + 10, beside_bar + 8, beside_bar + 48, 1),
+            Zoom::Lines => (names + 2, 4 + u16::from(contents.measured), 18, 1),
             Zoom::Cells => (0, 1, 1, 1),
         };
         let (label_width, largest) = (label_width.min(room / 2), contents.sizes.iter().copied().fold(1, usize::max));

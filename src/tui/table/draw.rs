@@ -19,6 +19,8 @@ impl Table {
         let note = filtered.then(|| theme.say(Tone::Accent, format!("{} shown", count(self.len() as u64))));
         let inside = canvas.pane(area, focused, design.title, &(design.tally)(board, self.unfiltered), note.as_slice());
         canvas.hits.push((area, Hit::Pane(Pane::Table(design.sheet))));
+        let mut overflow = None;
+        self.overflow = None;
         if self.rows.is_empty() {
             self.widest.fill(0);
             let words = if filtered { "nothing matches the filter" } else { (design.empty)(board) };
@@ -40,6 +42,10 @@ impl Table {
             let is_mark = |cell: &Cell| matches!(cell.value, Value::Mark(_));
             for (cell, column, place) in columns().filter(|(cell, ..)| !is_mark(cell)) {
                 cell.draw(canvas, place, design.columns[column].kind == Kind::Figure);
+                if let (Value::Text(text), Kind::Prose(_), true) = (&cell.value, design.columns[column].kind, selected)
+                {
+                    overflow = (cell.width() > place.width).then(|| text.to_string());
+                }
             }
             if selected {
                 canvas.text(line, Tone::Accent, "▸");
@@ -51,6 +57,7 @@ impl Table {
             columns().filter(|(cell, ..)| is_mark(cell)).for_each(|(cell, _, place)| cell.draw(canvas, place, false));
             canvas.hits.push((line, Hit::Row(design.sheet, at)));
         }
+        self.overflow = overflow;
         canvas.scrollbar(area, self.top, self.page, self.len());
     }
 

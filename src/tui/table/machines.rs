@@ -25,7 +25,7 @@ pub const GPUS: Design = Design {
         column("HOST", Words(16), 1, |board, row| text(board.slot(row).host)),
         column("GPU", Words(14), 0, |board, row| {
             let slot = board.slot(row);
-            text(slot.label()).toned(if slot.alert { Tone::Warn } else { Tone::Strong })
+            text(slot.label()).toned(if slot.alert.is_some() { Tone::Warn } else { Tone::Strong })
         }),
         column("EXEC", Words(8), 2, |board, row| remark(board.slot(row).executor.map(|executor| &*executor.id))),
         column("MODEL", Words(24), 7, |board, row| {
@@ -133,6 +133,6 @@ pub const REQUESTS: Design = Design {
             known(promise.map(|promise| Value::Text(format!("{} {promise}", promise.level()).into()))).toned(Tone::Dim)
         }),
         column("ORIGIN", Words(24), 5, |board, row| remark(request(board, row).origin.as_deref()).toned(Tone::Dim)),
-        column("WHY", Prose(32), 0, |board, row| text(&request(board, row).reason).toned(Tone::Warn)),
+        column("WHY", Prose(40), 0, |board, row| text(&request(board, row).reason).toned(Tone::Warn)),
     ],
 };

@@ -102,6 +102,8 @@ pub struct Table {
     widths: Vec<u16>,
     /// The widest value seen in each column, so that columns don't jitter.
     widest: Vec<u16>,
+    /// The prose of the selected row, if it was cut when last drawn.
+    pub overflow: Option<String>,
 }
 
 pub struct Tables([Table; DESIGNS.len()]);
@@ -120,6 +122,7 @@ impl Default for Tables {
             page: 0,
             widths: vec![1; design.columns.len()],
             widest: vec![0; design.columns.len()],
+            overflow: None,
         }))
     }
 }

@@ -140,7 +140,7 @@ pub const PENDING: Design = Design {
         column("WAITED", Figure, 3, |board, row| {
             known(board.job(row).submitted_at.map(|submitted| Value::Span(board.now.since(submitted))))
         }),
-        column("WHY", Prose(32), 0, |board, row| {
+        column("WHY", Prose(44), 0, |board, row| {
             known(board.job(row).reason.as_deref().map(|reason| Value::Text(reason.into()))).toned(Tone::Warn)
         }),
     ],
@@ -178,8 +178,8 @@ pub const JOBS: Design = Design {
         }),
         Column { spare: 6, ..NEEDS },
         Column { spare: 7, ..PRIORITY },
-        column("GPU-H", Figure, 5, |board, row| known(board.job(row).gpu_hours_held.map(Value::Number))),
-        column("USED", Figure, 5, |board, row| known(board.job(row).gpu_hours_used.map(Value::Number))),
+        column("GPU-H", Figure, 5, |board, row| known(board.job(row).gpu_hours_held.map(Value::Hours))),
+        column("USED", Figure, 5, |board, row| known(board.job(row).gpu_hours_used.map(Value::Hours))),
         column("SUBMITTED", Figure, 9, |board, row| {
             known(board.job(row).submitted_at.map(Value::Clock)).toned(Tone::Dim)
         }),
