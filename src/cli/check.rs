@@ -2,37 +2,21 @@
 
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::{Context, Outcome, out};
+use super::out::{self, Format};
+use super::{Context, Outcome, block_on};
 use crate::config::{self, Config, Key, Sources, SparkSettings};
 use crate::device::{self, Checked};
 use crate::model::check::{Component, Findings, Problem};
 use crate::model::text::{joined, plural};
-use crate::model::{Fault, GPU, Resources};
+use crate::model::{Fault, GPU, Resources, Role};
+use crate::source::Source;
+use crate::source::core::is_absent;
 use crate::wire::SettingView;
 
-impl Context {
-    fn sources(&self) -> Sources {
-        let given = self.settings.clone();
-        Sources { config: given.config, properties_file: given.properties_file, conf: given.conf }
-    }
-
-    /// The settings that this command was given.
-    pub fn config(&self) -> Result<Config, Fault> {
-        Config::load(&self.sources(), &self.home)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
-/// Check the resource settings against this host, with nothing started
 #[derive(Args)]
 #[command(after_help = "Examples:
   gpudeck check
@@ -63,7 +47,6 @@ fn component() -> impl TypedValueParser<Value = Component> {
     })
 }
 
-/// Print this host's addresses as a Spark discovery script would
 #[derive(Args)]
 #[command(after_help = "Examples:
   gpudeck discover
@@ -77,7 +60,6 @@ pub struct DiscoverArgs {
     resource: String,
 }
 
-/// Show each setting in force and where it came from
 #[derive(Args)]
 #[command(after_help = "Examples:
   gpudeck settings
@@ -117,7 +99,7 @@ fn warn(findings: &Findings) {
 }
 
 pub fn check(args: CheckArgs, context: &Context) -> Outcome {
-    let (sources, file, mut findings) = (context.sources(), args.resources_file.as_deref(), Findings::default());
+    let (sources, file, mut findings) = (context.sources.clone(), args.resources_file.as_deref(), Findings::default());
     let checked = if args.strict {
         let settings = SparkSettings::load(&sources, &context.home, &mut findings);
         device::check_strictly(&settings, args.component, file, &mut findings)
@@ -169,13 +151,30 @@ pub fn list(args: ListArgs, context: &Context) -> Outcome {
     if args.sample {
         return out::write(config::sample()).map(|()| 0);
     }
-    let settings = context.config()?.listing();
+    let settings = block_on(in_force(context))?;
     match args.format {
         Format::Json => out::json(&settings)?,
         Format::Text if args.all => out::line(joined(Key::all().map(|key| explain(key, &settings)), "\n"))?,
         Format::Text => out::line(table(&settings))?,
     }
     Ok(0)
+}
+
+/// The running core's settings. With no core, or with flags, those that a new one would get.
+async fn in_force(context: &Context) -> Result<Vec<SettingView>, Fault> {
+    if context.connect.is_none() && context.sources != Sources::default() {
+        return Ok(context.config()?.listing());
+    }
+    match async { context.client(Role::Viewer)?.settings().await }.await {
+        Err(fault) if is_absent(&fault) && context.connect.is_none() => Ok(context.config()?.listing()),
+        Ok(settings) if context.connect.is_none() && context.home.has_newer_config_than_core() => {
+            out::note(
+                "gpudeck: config.toml is newer than the running core, whose settings these are; see `gpudeck core restart`",
+            );
+            Ok(settings)
+        }
+        settings => settings,
+    }
 }
 
 fn table(settings: &[SettingView]) -> String {

@@ -2,61 +2,98 @@
 
 mod check;
 mod console;
+mod context;
+mod daemon;
+mod demo;
+mod executor;
+mod launch;
+mod logs;
+mod manual;
 mod out;
+mod queue;
 mod snapshot;
-mod source;
 mod spark;
+mod task;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use crate::config::Home;
 use crate::model::Fault;
+use context::{Context, Shared};
 
 /// A command's exit code, or why it could not be carried out.
 type Outcome = Result<u8, Fault>;
 
+const EXAMPLES: &str = "\
+With no command, gpudeck opens the console, and starts a core if none runs.
+
+Examples:
+  gpudeck demo                                        look around, on pretend GPUs
+  gpudeck run --gpus 2 -- python train.py             wait for 2 GPUs, then run
+  gpudeck submit --gpus 1/2 --array 1-100 -- ./trial.sh {}
+  gpudeck --read-only                                 watch, and change nothing
+  gpudeck --spark http://driver:4040                  the GPUs of a Spark application
+
+Exit codes: 0 done, 1 the thing asked about failed, 2 refused, 3 the source can't be reached.";
+
 #[derive(Parser)]
-#[command(name = "gpudeck", version, about)]
+#[command(name = "gpudeck", version, about, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
     console: console::ConsoleArgs,
     #[command(flatten)]
-    source: source::SourceArgs,
+    spark: spark::SparkArgs,
     #[command(flatten)]
-    settings: SettingsArgs,
-}
-
-#[derive(Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Settings")]
-struct SettingsArgs {
-    /// Read this TOML file in place of config.toml
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Read a Spark properties file, such as spark-defaults.conf
-    #[arg(long, global = true, value_name = "FILE")]
-    properties_file: Option<PathBuf>,
-    /// Set one key
-    #[arg(long, global = true, value_name = "KEY=VALUE")]
-    conf: Vec<String>,
+    shared: Shared,
 }
 
 #[derive(Subcommand)]
 enum Action {
+    /// Open the console on a private core with pretend GPUs and small real tasks
+    Demo(demo::DemoArgs),
+    /// Wait for GPUs, then run a command as if it ran alone
+    Run(task::RunArgs),
+    /// Queue a job, and print its id
+    Submit(task::SubmitArgs),
+    /// Wait for jobs or tasks to end
+    Wait(queue::WaitArgs),
+    /// Print the output of a job or a task
+    Logs(logs::LogsArgs),
+    /// Say why a job or a task waits, or how it ended
+    Why(queue::WhyArgs),
+    /// Stop jobs or tasks
+    Cancel(queue::CancelArgs),
+    /// Queue again the tasks that failed, were cancelled or were lost
+    Retry(queue::RetryArgs),
+    /// Set a job's priority
+    Priority(queue::PriorityArgs),
+    /// Start no new task; running ones carry on
+    #[command(after_help = "Examples:\n  gpudeck pause    until `gpudeck resume`, also across a restart")]
+    Pause,
+    /// Start tasks again after a pause
+    #[command(after_help = "Examples:\n  gpudeck resume")]
+    Resume,
+    /// Print the state, with no terminal
     Snapshot(snapshot::SnapshotArgs),
+    /// Request, kill, drain, list or start executors
+    #[command(subcommand)]
+    Executor(executor::ExecutorAction),
+    /// Start, stop or look at the scheduler's process
+    #[command(subcommand)]
+    Core(daemon::CoreAction),
+    /// Check the resource settings against this host, with nothing started
     Check(check::CheckArgs),
+    /// Print this host's addresses as a Spark discovery script would
     Discover(check::DiscoverArgs),
+    /// Show each setting in force and where it came from
     Settings(check::ListArgs),
-}
-
-/// What every command is given.
-struct Context {
-    home: Home,
-    settings: SettingsArgs,
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Write the man pages to a folder
+    Man(manual::ManArgs),
 }
 
 /// Runs a command's I/O on this thread alone, which starts fastest.
@@ -68,22 +105,51 @@ fn block_on<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault>
 }
 
 fn dispatch(cli: Cli) -> Outcome {
-    let context = Context { home: Home::find()?, settings: cli.settings };
-    match cli.action {
-        None => block_on(async { console::show(cli.source.open(&context).await?, cli.console, &context).await }),
-        Some(Action::Snapshot(args)) => snapshot::run(args, &context),
-        Some(Action::Check(args)) => check::check(args, &context),
-        Some(Action::Discover(args)) => check::discover(args, &context),
-        Some(Action::Settings(args)) => check::list(args, &context),
+    let context = &Context::new(cli.shared)?;
+    let Some(action) = cli.action else { return block_on(console::open(cli.console, cli.spark, context)) };
+    if cli.console.read_only || cli.spark.is_given() {
+        return Err(Fault::refused("--read-only and --spark are for the console; give --spark after `snapshot`"));
     }
+    match action {
+        Action::Demo(args) => block_on(demo::run(args, context.on_this_host("demo")?)),
+        Action::Run(args) => Ok(task::run(args, context)),
+        Action::Submit(args) => block_on(task::submit(args, context)),
+        Action::Wait(args) => block_on(queue::wait(args, context)),
+        Action::Logs(args) => block_on(logs::print(args, context)),
+        Action::Why(args) => block_on(queue::why(args, context)),
+        Action::Cancel(args) => block_on(context.order(args.into())),
+        Action::Retry(args) => block_on(context.order(args.into())),
+        Action::Priority(args) => block_on(context.order(args.into())),
+        Action::Pause => block_on(context.order(crate::wire::Command::Pause { paused: true })),
+        Action::Resume => block_on(context.order(crate::wire::Command::Pause { paused: false })),
+        Action::Snapshot(args) => snapshot::run(args, context),
+        Action::Executor(action) => executor::run(action, context),
+        Action::Core(action) => block_on(daemon::run(action, context)),
+        Action::Check(args) => check::check(args, context.on_this_host("check")?),
+        Action::Discover(args) => check::discover(args, context.on_this_host("discover")?),
+        Action::Settings(args) => check::list(args, context),
+        Action::Completions(args) => manual::completions(args),
+        Action::Man(args) => manual::man(args),
+    }
+}
+
+fn complain(fault: &Fault) {
+    out::note(format_args!("gpudeck: {fault}"));
+}
+
+/// For the daemons, whose standard error is their log.
+fn keep_a_log() {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+}
+
+/// The tree of commands and flags.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
 }
 
 pub fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|fault| {
-        out::note(format_args!("gpudeck: {fault}"));
-        fault.exit_code()
-    }))
+    ExitCode::from(dispatch(Cli::parse()).inspect_err(complain).unwrap_or_else(|fault| fault.exit_code()))
 }

@@ -33,3 +33,9 @@ pub fn note(text: impl Display) {
     // With standard error gone there is nobody left to tell.
     let _ = std::io::stderr().write_all(plain(text).as_bytes());
 }
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}

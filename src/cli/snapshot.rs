@@ -6,8 +6,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use tokio::time::MissedTickBehavior;
 
-use super::source::SourceArgs;
-use super::{Context, Outcome, block_on, out};
+use super::spark::SparkArgs;
+use super::{Context, Outcome, block_on, console, out};
 use crate::mirror::alerts::{Alert, AlertKind, Patience, alerts};
 use crate::model::text::{joined, printable};
 use crate::model::{Fault, FaultKind, TaskState};
@@ -27,14 +27,13 @@ Examples:
 
 const FASTEST_WATCH: Duration = Duration::from_millis(10);
 
-/// Print the state, with no terminal
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct SnapshotArgs {
     #[command(flatten)]
     view: View,
     #[command(flatten)]
-    source: SourceArgs,
+    spark: SparkArgs,
 }
 
 #[derive(Args, Default)]
@@ -101,7 +100,7 @@ pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
     if args.view.table.is_some() && args.view.format() != Format::Csv {
         return Err(Fault::refused("--table chooses the table of --format csv; leave out --table or --format"));
     }
-    block_on(async { args.view.show(&*args.source.open(context).await?, context).await })
+    block_on(async { args.view.show(&*console::source(&args.spark, true, context).await?, context).await })
 }
 
 /// What `gpudeck` prints when it has no terminal.

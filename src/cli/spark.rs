@@ -12,6 +12,7 @@ use crate::source::Source;
 use crate::source::spark::{Access, At, Credentials, EventLog, Live, Replay, web_url};
 
 #[derive(Args)]
+#[command(next_help_heading = "Spark")]
 pub struct SparkArgs {
     /// Show Spark: the web UI of a driver, History Server or standalone master, or an event log
     #[arg(long, value_name = "URL|EVENT-LOG")]

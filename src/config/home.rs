@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -48,6 +48,29 @@ impl Home {
 
     pub fn config_file(&self) -> PathBuf {
         self.config.join("config.toml")
+    }
+
+    pub fn core_log(&self) -> PathBuf {
+        self.state.join("core.log")
+    }
+
+    /// A running core holds it locked, and set its time before reading any settings.
+    pub fn lock_file(&self) -> PathBuf {
+        self.state.join("core.lock")
+    }
+
+    pub fn has_newer_config_than_core(&self) -> bool {
+        let changed = |path: PathBuf| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+        changed(self.config_file()).is_some_and(|config| Some(config) >= changed(self.lock_file()))
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.state.join("logs")
+    }
+
+    /// Where an executor or a `run` leaves its results if no core is there to take them.
+    pub fn legacy(&self, holder: &str) -> PathBuf {
+        self.state.join("results").join(holder)
     }
 
     pub fn socket_file(&self) -> PathBuf {

@@ -16,7 +16,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use home::Home;
+pub use home::{Home, SocketPath};
 pub use keys::Key;
 pub use kind::{Kind, addresses, is_plain};
 pub use quantity::{HostSize, Quantity};
@@ -211,7 +211,7 @@ impl Config {
             return Ok(());
         }
         Err(Fault::refused(format!(
-            "settings are fixed when the core starts: {}; to change them, run `gpudeck core stop` and start it again",
+            "settings are fixed when the core starts: {}; to change them, run `gpudeck core restart` with the new ones",
             lines.join("; ")
         )))
     }

@@ -5,6 +5,7 @@
 //! Calls block; the core makes them one at a time on a thread of their own.
 
 pub mod cluster;
+pub mod local;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -64,11 +64,10 @@ impl Indices {
         self.add(index..index.saturating_add(1));
     }
 
-    /// Returns whether it was there.
-    pub fn remove(&mut self, index: u32) -> bool {
-        let before = self.count;
-        self.subtract(index..index.saturating_add(1));
-        self.count < before
+    pub fn without(&self, others: &Self) -> Self {
+        let mut rest = Self::default();
+        self.ranges.iter().flat_map(|range| others.ranges.gaps(range)).for_each(|gap| rest.add(gap));
+        rest
     }
 
     /// The first `most` ranges, and an ellipsis if there are more.

@@ -19,7 +19,7 @@ pub use id::{ExecutorId, JobId, Subject, TaskId};
 pub use indices::Indices;
 pub use pool::{Pool, PoolError};
 pub use resource::{Address, GPU, Needs, Resources, Shape, counted};
-pub use state::{ExecutorState, Promise, Stream, TaskState};
+pub use state::{ExecutorState, Promise, Role, Stream, TaskState};
 pub use time::Time;
 
 /// Gives a type with `Display` and `FromStr` the same spelling in JSON.

@@ -89,3 +89,15 @@ named! {
         Stderr = "stderr",
     }
 }
+
+named! {
+    /// What the bearer of a token may do.
+    Role {
+        /// Everything but join as an executor.
+        Operator = "operator",
+        /// Read the state and the logs.
+        Viewer = "viewer",
+        /// Join as an executor, and nothing else.
+        Executor = "executor",
+    }
+}

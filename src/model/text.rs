@@ -49,6 +49,15 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<String>>().join(separator)
 }
 
+/// The first few, and how many more there are.
+pub fn some_of<T: Display>(items: impl ExactSizeIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    match items.len().saturating_sub(SHOWN) {
+        0 => joined(items, ", "),
+        more => format!("{} and {more} more", joined(items.take(SHOWN), ", ")),
+    }
+}
+
 /// An error with its causes, which libraries keep out of their own messages.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     joined(std::iter::successors(Some(error), |error| error.source()), ": ")

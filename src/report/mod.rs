@@ -16,3 +16,4 @@ pub use map::executors;
 pub use prometheus::prometheus;
 pub use table::table;
 pub use text::{Length, text};
+pub use words::tally;

@@ -1,5 +1,6 @@
 //! What the console and `snapshot` show: a core or Spark, behind one trait.
 
+pub mod core;
 pub mod spark;
 
 use futures_util::future::BoxFuture;

@@ -60,6 +60,8 @@ pub enum Command {
         #[serde(default)]
         force: bool,
     },
+    /// End the core's process alone. Executors and tasks carry on, for the next core.
+    Leave,
     /// Steer the viewing of Spark. Changes nothing outside the viewer, and a core refuses it.
     #[serde(skip)]
     View(ViewCommand),

@@ -3,13 +3,18 @@
 mod command;
 mod delta;
 mod ledger;
+pub mod limits;
+mod link;
 mod query;
 mod reading;
+mod record;
 mod snapshot;
 
 pub use command::*;
 pub use delta::*;
 pub use ledger::*;
+pub use link::*;
 pub use query::*;
 pub use reading::*;
+pub use record::*;
 pub use snapshot::*;

@@ -1,10 +1,12 @@
 //! What a viewer asks for on demand, and the answers.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{JobView, TaskView};
-use crate::model::{Address, Stream, TaskState, Time};
+use super::{Counts, JobView, TaskView};
+use crate::model::{Address, Indices, Stream, Subject, TaskState, Time};
 
 /// Which part of the state a snapshot lists. Filters apply before the limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -120,3 +122,52 @@ pub struct Details {
     /// Further facts as label and value: directory, line, dependencies, time limit.
     pub facts: Vec<(String, String)>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitQuery {
+    /// Jobs or tasks. With none, every job that is unfinished now.
+    pub ids: Vec<Subject>,
+    /// Answer after this long, even if they have not ended.
+    pub patience_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    /// What is being waited for.
+    pub ids: Vec<Subject>,
+    pub counts: Counts,
+    /// Those of them with a task that did not succeed.
+    pub unsuccessful: Vec<Subject>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub pid: u32,
+    pub version: String,
+    pub host: String,
+    pub manager: String,
+    pub started_at: Time,
+    /// Its first local executors have registered.
+    pub ready: bool,
+    /// Where it listens on TCP, if it does.
+    pub url: Option<String>,
+    pub executors: usize,
+    pub counts: Counts,
+    pub notices: Vec<String>,
+    /// The settings that it was given.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// Which of a job's tasks there are, and which have a log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Logged {
+    pub all: Indices,
+    pub logged: Indices,
+}
+
+/// On a log's response: where its bytes start.
+pub const OFFSET_HEADER: &str = "gpudeck-offset";
+/// On a log's response: `true` if the task has ended and these are its last bytes.
+pub const COMPLETE_HEADER: &str = "gpudeck-complete";
+/// On a request: treat it as a viewer's, whoever sends it.
+pub const READ_ONLY_HEADER: &str = "gpudeck-read-only";

@@ -1,0 +1,117 @@
+//! What every command is given: its home, its settings and the way to its core.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{Outcome, out};
+use crate::config::{Config, Home, Sources, read_text};
+use crate::model::check::Findings;
+use crate::model::{Fault, FaultKind, Role};
+use crate::server::token_file;
+use crate::source::Source;
+use crate::source::core::Client;
+use crate::wire::{Command, TOKEN_VARIABLE};
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Settings and core")]
+pub struct Shared {
+    /// Read this TOML file in place of config.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Read a Spark properties file, such as spark-defaults.conf
+    #[arg(long, global = true, value_name = "FILE")]
+    properties_file: Option<PathBuf>,
+    /// Set one key
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    conf: Vec<String>,
+    /// Use the core at this address, such as https://box:7411
+    #[arg(long, global = true, value_name = "URL")]
+    connect: Option<String>,
+    /// A file that holds a token from `gpudeck core token` [or set GPUDECK_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+pub struct Context {
+    pub home: Home,
+    pub sources: Sources,
+    pub connect: Option<String>,
+    token_file: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn new(shared: Shared) -> Result<Self, Fault> {
+        let Shared { config, properties_file, conf, connect, token_file } = shared;
+        // A container may have no home, and a client of another host's core needs none.
+        let home = Home::find().or_else(|fault| connect.as_ref().map(|_| Home::at(Path::new("/"))).ok_or(fault))?;
+        Ok(Self { home, sources: Sources { config, properties_file, conf }, connect, token_file })
+    }
+
+    /// The same flags, for a core in another folder.
+    pub fn moved(&self, home: Home) -> Self {
+        Self { home, sources: self.sources.clone(), connect: None, token_file: None }
+    }
+
+    pub fn on_this_host(&self, command: &str) -> Result<&Self, Fault> {
+        match self.connect {
+            Some(_) => Err(Fault::refused(format!("`gpudeck {command}` acts on this host, and takes no --connect"))),
+            None => Ok(self),
+        }
+    }
+
+    /// The settings that this command was given.
+    pub fn config(&self) -> Result<Config, Fault> {
+        Config::load(&self.sources, &self.home)
+    }
+
+    /// The settings that its flags give, without those of the home's `config.toml`.
+    pub fn flag_settings(&self) -> Result<BTreeMap<String, String>, Fault> {
+        if self.sources == Sources::default() {
+            return Ok(BTreeMap::new());
+        }
+        self.config()?;
+        let alone =
+            Sources { config: self.sources.config.clone().or(Some("/dev/null".into())), ..self.sources.clone() };
+        Ok(Config::examine(&alone, &self.home, &mut Findings::default()).given())
+    }
+
+    /// The settings that a running core must share. It has read an unchanged `config.toml` already,
+    /// and its own flags may have overruled that.
+    pub fn claims(&self) -> Result<BTreeMap<String, String>, Fault> {
+        if self.connect.is_none() && self.home.has_newer_config_than_core() {
+            return Ok(self.config()?.given());
+        }
+        self.flag_settings()
+    }
+
+    /// Starts nothing. `role` picks the token of this home's own core, if no other is given.
+    pub fn client(&self, role: Role) -> Result<Client, Fault> {
+        let Some(url) = &self.connect else { return Client::local(&self.home) };
+        let variable = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
+        let token = match (&self.token_file, variable) {
+            (Some(file), _) => read_text(file)?,
+            (None, Some(token)) => token,
+            (None, None) => read_text(&token_file(&self.home, role)).map_err(|_| {
+                let advice = format!("`gpudeck core token {role}` prints one on the core's host");
+                Fault::new(FaultKind::Forbidden, format!("--connect needs --token-file or {TOKEN_VARIABLE}; {advice}"))
+            })?,
+        };
+        Client::remote(url, &token)
+    }
+
+    /// A client whose core is known to share the settings of this command's flags.
+    pub async fn core(&self, role: Role) -> Result<Client, Fault> {
+        let (client, flags) = (self.client(role)?, self.flag_settings()?);
+        if !flags.is_empty() {
+            Config::from_pairs(&client.status().await?.settings)?.conflicts(&flags)?;
+        }
+        Ok(client)
+    }
+
+    /// Has the core carry out a command, and prints what it did.
+    pub async fn order(&self, command: Command) -> Outcome {
+        out::line(self.core(Role::Operator).await?.act(command).await?.message).map(|()| 0)
+    }
+}

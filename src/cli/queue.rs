@@ -1,0 +1,144 @@
+//! The commands that follow, explain and steer queued work.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant, SystemTime};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::{Context, Outcome, out};
+use crate::model::text::some_of;
+use crate::model::{Fault, FaultKind, Role, Subject};
+use crate::report;
+use crate::source::Source;
+use crate::source::core::Client;
+use crate::wire::{Command, Progress, WaitQuery};
+
+/// How long a command that is following something waits for a lost core to come back.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  gpudeck wait            everything that is unfinished now
+  gpudeck wait 12 13.4
+
+Exits with 1 unless every task succeeded.")]
+pub struct WaitArgs {
+    /// Jobs or tasks [default: all that are unfinished now]
+    #[arg(value_name = "ID")]
+    ids: Vec<Subject>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpudeck why 12\n  gpudeck why 12.7    also lists each attempt")]
+pub struct WhyArgs {
+    /// A job or a task
+    id: Subject,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpudeck cancel 12\n  gpudeck cancel 13.4 13.5
+
+A running task gets SIGTERM, and SIGKILL after task.killGrace.")]
+pub struct CancelArgs {
+    /// Jobs or tasks
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  gpudeck retry 12      every task of job 12 that did not succeed\n  gpudeck retry 12.7"
+)]
+pub struct RetryArgs {
+    /// Jobs or tasks
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  gpudeck priority 12 10    job 12 goes before the others\n  gpudeck priority 13 -1"
+)]
+pub struct PriorityArgs {
+    /// A job
+    id: String,
+    /// Higher goes first; jobs start with 0
+    #[arg(allow_negative_numbers = true)]
+    priority: i32,
+}
+
+impl From<CancelArgs> for Command {
+    fn from(CancelArgs { ids }: CancelArgs) -> Self {
+        Self::Cancel { ids }
+    }
+}
+
+impl From<RetryArgs> for Command {
+    fn from(RetryArgs { ids }: RetryArgs) -> Self {
+        Self::Retry { ids }
+    }
+}
+
+impl From<PriorityArgs> for Command {
+    fn from(PriorityArgs { id, priority }: PriorityArgs) -> Self {
+        Self::Prioritise { id, priority }
+    }
+}
+
+pub async fn why(args: WhyArgs, context: &Context) -> Outcome {
+    let details = context.core(Role::Viewer).await?.details(args.id.to_string()).await?;
+    out::write(report::details(&details, SystemTime::now().into())).map(|()| 0)
+}
+
+/// Asks again while the core restarts.
+pub async fn patiently<T>(ask: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+    let mut lost_at = None;
+    loop {
+        match ask().await {
+            Err(fault) if fault.kind == FaultKind::Unreachable => {
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    return Err(fault);
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            answer => return answer,
+        }
+    }
+}
+
+pub async fn wait(args: WaitArgs, context: &Context) -> Outcome {
+    let client = context.core(Role::Viewer).await?;
+    // A core that is down from the start is an error at once.
+    let first: Progress = client.post("wait", &WaitQuery { ids: args.ids, patience_ms: 0 }).await?;
+    if first.counts.unfinished() == 0 { Ok(verdict(&first)) } else { follow(&client, first.ids).await }
+}
+
+pub async fn follow(client: &Client, ids: Vec<Subject>) -> Outcome {
+    let query = WaitQuery { ids, patience_ms: if std::io::stderr().is_terminal() { 200 } else { u64::MAX } };
+    let mut bar = None;
+    loop {
+        let progress: Progress = patiently(async || client.post("wait", &query).await).await?;
+        let counts = progress.counts;
+        if counts.unfinished() == 0 {
+            drop(bar);
+            return Ok(verdict(&progress));
+        }
+        let bar: &ProgressBar = bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
+            ProgressBar::no_length()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_length(counts.total());
+        bar.set_position(counts.total() - counts.unfinished());
+        bar.set_message(report::tally(counts));
+    }
+}
+
+fn verdict(progress: &Progress) -> u8 {
+    let Some(first) = progress.unsuccessful.first() else { return 0 };
+    let (tally, which) = (report::tally(progress.counts), some_of(progress.unsuccessful.iter()));
+    out::note(format_args!("gpudeck: {which} did not succeed ({tally}); `gpudeck why {first}` says more"));
+    1
+}

@@ -1,0 +1,203 @@
+//! `run` and `submit`: from task options to a submission.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Context, Outcome, block_on, launch, out, queue};
+use crate::executor::caller;
+use crate::model::{Amount, Cores, Fault, GPU, Indices, Subject};
+use crate::source::Source;
+use crate::wire::{Command, OsText, Program, Submission, limits};
+
+/// What `run` returns for a fault of its own.
+const OWN_FAULT: u8 = 125;
+/// Leaves room in a request for the quoting and the environment.
+const LINES_SIZE: usize = limits::REQUEST / 2;
+
+#[derive(Args)]
+struct TaskArgs {
+    /// GPUs for each task: 2, 1, 0.25, 1/3 or 0 [default: task.resource.gpu.amount, else 1]
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    gpus: Option<Amount>,
+    /// Cores for each task
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    cpus: Option<Cores>,
+    /// Another resource, as in fpga=1
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = resource)]
+    resource: Vec<(String, Amount)>,
+    /// The name to show [default: the command's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Set a variable. NAME alone passes on its present value, which matters in a container
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Higher goes first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// Start only after these jobs or tasks have succeeded
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after: Vec<Subject>,
+    /// Run a task that fails up to this many more times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Stop each task after this long, as in 90s, 30m or 2h
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    time_limit: Option<Duration>,
+    /// Queue it though nothing could ever run it
+    #[arg(long)]
+    force: bool,
+    /// The command and its arguments. No shell reads them
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  gpudeck run -- python train.py
+  gpudeck run --gpus 1/4 -- python              a prompt on a quarter of a GPU
+  gpudeck run --gpus 4 --time-limit 2h -- torchrun --nproc-per-node 4 train.py
+
+Exits with the command's code, with 128 plus the signal that ended it, or with 125 for a fault of its own.")]
+pub struct RunArgs {
+    #[command(flatten)]
+    task: TaskArgs,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  gpudeck submit --gpus 4 --name finetune -- python finetune.py
+  gpudeck submit --gpus 1/2 --array 1-500 -- python trial.py --seed {}
+  gpudeck submit --each-line rates.txt --wait -- python train.py --lr {}
+  gpudeck submit --after 12 --gpus 0 -- ./report.sh")]
+pub struct SubmitArgs {
+    #[command(flatten)]
+    task: TaskArgs,
+    /// One task for each index: 1-100, 0,5,9 or 0-90:10. {} in an argument stands for the index
+    #[arg(long, value_name = "RANGE")]
+    array: Option<Indices>,
+    /// One task for each line that is not blank; - reads standard input. {} stands for the line
+    #[arg(long, value_name = "FILE", conflicts_with = "array")]
+    each_line: Option<PathBuf>,
+    /// Then wait for the job, and exit with 1 unless every task succeeds
+    #[arg(long)]
+    wait: bool,
+}
+
+fn resource(text: &str) -> Result<(String, Amount), String> {
+    let (name, amount) = text.split_once('=').ok_or("write NAME=AMOUNT, as in fpga=1")?;
+    crate::config::resource_name(name)?;
+    Ok((name.into(), amount.parse()?))
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    let limit = humantime::parse_duration(text).ok().filter(|limit| limit.as_millis() > 0);
+    limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h".into())
+}
+
+fn variable(text: OsString) -> Result<OsText, Fault> {
+    if text.as_encoded_bytes().contains(&b'=') {
+        return Ok(OsText(text));
+    }
+    let value = std::env::var_os(&text).ok_or_else(|| {
+        Fault::refused(format!("--env {0}: it is not set here; write --env {0}=VALUE", text.display()))
+    })?;
+    Ok(OsText::variable(text, value))
+}
+
+impl TaskArgs {
+    fn submission(self, context: &Context) -> Result<Submission, Fault> {
+        let program = Program::here(self.command)
+            .map_err(|error| Fault::refused(format!("the working directory can't be used: {error}")))?;
+        let amounts = self.resource.into_iter().chain(self.gpus.map(|gpus| (GPU.into(), gpus)));
+        let mut submission = Submission {
+            program: Program { env: self.env.into_iter().map(variable).collect::<Result<_, Fault>>()?, ..program },
+            name: self.name,
+            cpus: self.cpus,
+            priority: self.priority,
+            after: self.after,
+            retries: self.retries,
+            time_limit_ms: self.time_limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
+            force: self.force,
+            settings: context.claims()?,
+            ..Submission::default()
+        };
+        for (name, amount) in amounts {
+            if let Some(other) = submission.resources.insert(name.clone(), amount).filter(|&other| other != amount) {
+                return Err(Fault::refused(format!("the amount of {name} is given twice: {other} and {amount}")));
+            }
+        }
+        Ok(submission)
+    }
+}
+
+/// The lines that are not blank, without the space around them.
+fn lines(path: &Path) -> Result<Vec<String>, Fault> {
+    let refuse = |why: &dyn std::fmt::Display| Fault::refused(format!("--each-line {}: {why}", path.display()));
+    let file: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(std::fs::File::open(path).map_err(|error| refuse(&error))?),
+    };
+    let mut bytes = Vec::new();
+    file.take(LINES_SIZE as u64 + 1).read_to_end(&mut bytes).map_err(|error| refuse(&error))?;
+    if bytes.len() > LINES_SIZE {
+        return Err(refuse(&format!("it is larger than the limit of {} MiB; split it", LINES_SIZE >> 20)));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if let Some(at) = text.find(|c: char| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        let line = text[..at].matches('\n').count() + 1;
+        return Err(refuse(&format!("line {line} is not UTF-8 text; save the file as UTF-8")));
+    }
+    // Files that were joined with `cat` have a byte order mark at the start of each part.
+    let trimmed =
+        text.split(['\n', '\r']).map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
+    let lines: Vec<String> = trimmed.filter(|line| !line.is_empty()).map(Into::into).collect();
+    if lines.is_empty() { Err(refuse(&"it has no lines")) } else { Ok(lines) }
+}
+
+/// It may yet be made by an earlier job, or exist where the task runs, so this is no refusal.
+fn note_if_missing(program: &Program) {
+    let Some(OsText(name)) = program.args.first().filter(|_| program.env.is_empty()) else { return };
+    if !name.to_string_lossy().contains("{}") && which::which(name).is_err() {
+        out::note(format_args!(
+            "gpudeck: {} is not a command here; the job fails unless it is one where it runs",
+            name.display()
+        ));
+    }
+}
+
+pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
+    let lines = args.each_line.as_deref().map(lines).transpose()?;
+    let submission = Submission { array: args.array, lines, ..args.task.submission(context)? };
+    let program = submission.program.clone();
+    let command = Command::Submit(submission.into());
+    let (client, reply) = launch::with_core(context, async |client| client.act(command.clone()).await).await?;
+    reply.ids.iter().try_for_each(out::line)?;
+    note_if_missing(&program);
+    if !args.wait {
+        return Ok(0);
+    }
+    queue::follow(&client, reply.ids.iter().filter_map(|id| id.parse().ok()).collect()).await
+}
+
+pub fn run(args: RunArgs, context: &Context) -> u8 {
+    let attempt = || -> Result<caller::Finish, Fault> {
+        if args.task.retries > 0 {
+            return Err(Fault::refused("`run` starts its command once; use `submit --retries N --wait`"));
+        }
+        let submission = args.task.submission(context.on_this_host("run")?)?;
+        let forked = caller::fork_keeper().map_err(|error| Fault::failed(format!("cannot fork: {error}")))?;
+        block_on(async {
+            let (client, link) = launch::with_core(context, async |client| client.link("run").await).await?;
+            let waits = |task, reason: &str| out::note(format_args!("gpudeck: task {task} waits: {reason}"));
+            caller::run(client, link, forked, submission, &waits).await
+        })
+    };
+    attempt().inspect_err(super::complain).map_or(OWN_FAULT, |finish| {
+        finish.reason.iter().for_each(|reason| out::note(format_args!("gpudeck: {reason}")));
+        finish.code as u8
+    })
+}

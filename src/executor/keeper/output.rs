@@ -1,0 +1,154 @@
+//! A task's input and output.
+//!
+//! Output passes through pipes, so a task that prints nothing costs no file, one that reopens
+//! `/dev/stdout` can't truncate its log, and a full disk doesn't fail its writes.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::ioctl_fionbio;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use super::{FromKeeper, Order, Setting};
+use crate::model::Stream;
+use crate::wire::{Input, LogId, Relay};
+
+/// Opens a log for writing, with its job's folder, for the owner alone.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+struct Tap {
+    from: File,
+    path: PathBuf,
+    /// Opened at the first byte.
+    log: Option<File>,
+}
+
+#[derive(Default)]
+pub struct Plumbing {
+    taps: Vec<Tap>,
+    /// Where a relayed task's input goes, and what is still to go there.
+    feed: Option<File>,
+    unfed: Vec<u8>,
+    relay: Option<Input>,
+    fault: Option<String>,
+    /// Holds the task's ends open, so that only its exit wakes the keeper.
+    command: Option<Command>,
+}
+
+fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
+    Ok(tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+}
+
+impl Plumbing {
+    pub fn fit(command: &mut Command, order: &Order) -> io::Result<Self> {
+        let mut plumbing = Self { relay: order.launch.relay, ..Self::default() };
+        let folder = match &order.setting {
+            Setting::Logged { folder, .. } => folder,
+            Setting::Caller { group } => {
+                command.process_group(*group);
+                return Ok(plumbing);
+            }
+        };
+        let run = &order.launch.run;
+        let mut tap = |from: OwnedFd, stream: Stream| -> io::Result<()> {
+            ioctl_fionbio(&from, true)?;
+            let path = folder.join(LogId { task: run.task, attempt: run.attempt, stream }.file());
+            plumbing.taps.push(Tap { from: from.into(), path, log: None });
+            Ok(())
+        };
+        if let Some(Input::Terminal { rows, columns }) = order.launch.relay {
+            let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+            let master = File::from(openpt(flags)?);
+            unlockpt(&master)?;
+            resize(&master, rows, columns)?;
+            let terminal = ioctl_tiocgptpeer(&master, flags)?;
+            command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+            let adopt = || {
+                Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?)
+            };
+            // SAFETY: between fork and exec it makes two system calls, and allocates nothing.
+            unsafe { command.pre_exec(adopt) };
+            tap(master.try_clone()?.into(), Stream::Stdout)?;
+            plumbing.feed = Some(master);
+            return Ok(plumbing);
+        }
+        let (out, err) = (io::pipe()?, io::pipe()?);
+        tap(out.0.into(), Stream::Stdout)?;
+        tap(err.0.into(), Stream::Stderr)?;
+        // A group of its own, so that a script's `kill 0` reaches only the task.
+        command.stdin(Stdio::null()).stdout(out.1).stderr(err.1).process_group(0);
+        if order.launch.relay.is_some() {
+            let (reader, writer) = io::pipe()?;
+            ioctl_fionbio(&writer, true)?;
+            command.stdin(reader);
+            plumbing.feed = Some(OwnedFd::from(writer).into());
+        }
+        Ok(plumbing)
+    }
+
+    pub fn holding(self, command: Command) -> Self {
+        Self { command: Some(command), ..self }
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let feed = self.feed.iter().filter(|_| !self.unfed.is_empty()).map(|feed| PollFd::new(feed, PollFlags::OUT));
+        self.taps.iter().map(|tap| PollFd::new(&tap.from, PollFlags::IN)).chain(feed)
+    }
+
+    /// Moves bytes for those of `waits` that are ready, and returns what the owner should hear.
+    pub fn pump(&mut self, ready: &[bool], buffer: &mut [u8]) -> Vec<FromKeeper> {
+        let mut news = Vec::new();
+        for tap in (0..self.taps.len()).filter(|&tap| ready[tap]) {
+            if self.drain(tap, buffer) && self.relay.is_some() {
+                news.push(FromKeeper::Wrote);
+            }
+        }
+        if let (Some(true), Some(feed)) = (ready.get(self.taps.len()), &mut self.feed) {
+            self.unfed.drain(..feed.write(&self.unfed).unwrap_or(0));
+            news.extend(self.unfed.is_empty().then_some(FromKeeper::Fed));
+        }
+        news
+    }
+
+    /// One read's worth. Says whether there was any.
+    fn drain(&mut self, tap: usize, buffer: &mut [u8]) -> bool {
+        let Tap { from, path, log } = &mut self.taps[tap];
+        let count = from.read(buffer).unwrap_or(0);
+        if count > 0 {
+            let opened = log.take().map_or_else(|| open_log(path).and_then(|log| log.set_len(0).map(|()| log)), Ok);
+            if let Err(error) = opened.and_then(|file| log.insert(file).write_all(&buffer[..count])) {
+                self.fault = Some(error.to_string());
+            }
+        }
+        count > 0
+    }
+
+    pub fn relay(&mut self, relay: Relay) -> Option<FromKeeper> {
+        match (relay, &self.feed) {
+            (Relay::Resize { rows, columns }, Some(terminal)) => _ = resize(terminal, rows, columns),
+            (Relay::Feed(bytes), Some(_)) if !bytes.0.is_empty() => self.unfed.extend(bytes.0),
+            (Relay::Feed(_), _) => return self.feed.take().map(|_| FromKeeper::Fed),
+            _ => {}
+        }
+        None
+    }
+
+    /// Takes the last of the output, once its writers are gone. Returns why some was not logged.
+    pub fn finish(mut self, buffer: &mut [u8]) -> Option<String> {
+        self.command = None;
+        for tap in 0..self.taps.len() {
+            while self.drain(tap, buffer) {}
+        }
+        self.fault
+    }
+}

@@ -1,0 +1,127 @@
+//! Starting a task's command with its arguments, directory and environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Pid;
+use serde::Serialize;
+
+use super::output::Plumbing;
+use super::{Order, Setting};
+use crate::model::{Address, GPU};
+use crate::process::{GUARD, HOLDER, TASK};
+use crate::wire::{OsText, Program, TOKEN_VARIABLE};
+
+/// The exit codes that a shell gives.
+const NOT_FOUND: i32 = 127;
+const NOT_RUNNABLE: i32 = 126;
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// The child and what carries its input and output, or an exit code and the reason.
+pub fn start(order: &Order) -> Result<(Pid, Plumbing), (i32, String)> {
+    let unfit = |error: &dyn std::fmt::Display| (NOT_RUNNABLE, format!("cannot start: {error}"));
+    let program: Program = serde_json::from_str(order.launch.program.get()).map_err(|error| unfit(&error))?;
+    let container = matches!(order.setting, Setting::Logged { container: true, .. });
+    let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
+    let (name, rest) = args.split_first().ok_or_else(|| unfit(&"its command is not in the store"))?;
+    let directory = program.directory.as_ref().filter(|_| !container).map_or(Path::new("."), |text| Path::new(&text.0));
+    let own = own_variables(order);
+    let local: Vec<OsText> = (container || program.directory.is_none())
+        .then(|| std::env::vars_os().map(|(name, value)| OsText::variable(name, value)).collect())
+        .unwrap_or_default();
+    let given = local.iter().chain(program.inherited.iter().filter(|_| !container));
+    let given =
+        given.filter_map(OsText::name_and_value).filter(|(name, _)| local.is_empty() || *name != TOKEN_VARIABLE);
+    let mut environment: BTreeMap<&OsStr, &OsStr> =
+        given.chain(program.env.iter().filter_map(OsText::name_and_value)).collect();
+    for (name, value) in &own {
+        match value {
+            Some(value) => environment.insert(name.as_ref(), value.as_ref()),
+            None => environment.remove(OsStr::new(name)),
+        };
+    }
+    rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
+
+    let launch = |file: &Path, script: Option<&Path>| -> io::Result<(Pid, Plumbing)> {
+        let mut command = Command::new(file);
+        command.arg0(name).args(script).args(rest).env_clear().envs(&environment);
+        // The caller of `run` is there already, even if the folder has since lost its name.
+        if matches!(order.setting, Setting::Logged { .. }) {
+            command.current_dir(directory);
+        }
+        let plumbing = Plumbing::fit(&mut command, order)?;
+        let child = Pid::from_child(&command.spawn()?);
+        Ok((child, plumbing.holding(command)))
+    };
+    let started = locate(name, environment.get(OsStr::new("PATH")).copied(), directory).and_then(|file| {
+        match launch(&file, None) {
+            // A script with no `#!` line, which a shell would run.
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => launch(Path::new("/bin/sh"), Some(&file)),
+            started => started,
+        }
+    });
+    started.map_err(|error| match error.kind() {
+        _ if !directory.is_dir() => {
+            (NOT_RUNNABLE, format!("its directory {} does not exist here", directory.display()))
+        }
+        ErrorKind::NotFound if name.as_bytes().contains(&b'/') && directory.join(name).exists() => {
+            (NOT_FOUND, format!("{}: the interpreter on its first line is not found", name.display()))
+        }
+        ErrorKind::NotFound => (NOT_FOUND, format!("{}: command not found", name.display())),
+        _ => (NOT_RUNNABLE, format!("{}: {error}", name.display())),
+    })
+}
+
+/// Looked up here, in the task's own `PATH`, so that the standard library can use `posix_spawn`.
+fn locate(name: &OsStr, path: Option<&OsStr>, directory: &Path) -> io::Result<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let folders = std::env::split_paths(path.unwrap_or(USUAL_PATH.as_ref())).map(|folder| directory.join(folder));
+    let path = std::env::join_paths(folders).unwrap_or_else(|_| path.unwrap_or_default().into());
+    which::which_in(name, Some(path), directory).map_err(|_| ErrorKind::NotFound.into())
+}
+
+/// `argument`, with `item` for each `{}`.
+fn filled(argument: &OsStr, item: Option<&str>) -> OsString {
+    let Some(item) = item else { return argument.into() };
+    let (bytes, mut result, mut from) = (argument.as_bytes(), Vec::new(), 0);
+    for at in memchr::memmem::find_iter(bytes, b"{}") {
+        result.extend([&bytes[from..at], item.as_bytes()].concat());
+        from = at + 2;
+    }
+    result.extend(&bytes[from..]);
+    OsString::from_vec(result)
+}
+
+/// As Spark's `ResourceInformation`.
+#[derive(Serialize)]
+struct Granted<'a> {
+    name: &'a str,
+    addresses: &'a [Address],
+}
+
+/// What gpudeck sets, or with `None` unsets.
+fn own_variables(order: &Order) -> Vec<(&'static str, Option<String>)> {
+    let (launch, run) = (&order.launch, &order.launch.run);
+    let resources: BTreeMap<&str, Granted> =
+        run.addresses.iter().map(|(name, addresses)| (name.as_str(), Granted { name, addresses })).collect();
+    let mut variables = order.terms.visibility.variables(run.addresses.get(GPU).map_or(&[], Vec::as_slice));
+    variables.extend([
+        ("GPUDECK_RESOURCES", serde_json::to_string(&resources).ok()),
+        ("GPUDECK_JOB", Some(run.task.job.to_string())),
+        (TASK, Some(run.task.to_string())),
+        ("GPUDECK_INDEX", Some(run.task.index.to_string())),
+        ("GPUDECK_LINE", launch.line.clone()),
+        ("GPUDECK_ATTEMPT", Some(run.attempt.to_string())),
+        ("GPUDECK_EXECUTOR", Some(order.terms.executor.to_string())),
+        (HOLDER, Some(order.terms.holder.clone())),
+        (GUARD, None),
+    ]);
+    variables
+}

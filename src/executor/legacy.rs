@@ -1,0 +1,23 @@
+//! Results left in a file by an executor or a `run` that had no core to tell.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::wire::End;
+
+pub fn write<'a>(path: &Path, results: impl Iterator<Item = &'a End>) {
+    let save = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(&serde_json::to_vec(&results.collect::<Vec<&End>>())?)?;
+        file.as_file().sync_data()?;
+        file.persist(path).map(drop).map_err(|failed| failed.error)
+    };
+    if let Err(error) = save() {
+        tracing::warn!("cannot keep results in {}: {error}", path.display());
+    }
+}
+
+/// Empty if none were left.
+pub fn read(path: &Path) -> Vec<End> {
+    std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}

@@ -1,0 +1,91 @@
+//! Executors as processes on the core's own host.
+//!
+//! They are found by the mark in their environment, so a restarted core needs no stored pid. One
+//! counts as gone only when its keepers and its tasks' processes are gone too.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::Duration;
+
+use super::{AskError, Context, Manager, Sighting, Standing};
+use crate::model::{ExecutorId, Promise, Shape};
+use crate::process::{self, Clearing, GUARD, Signal};
+
+pub struct Local {
+    context: Context,
+    /// The core's folder.
+    state: PathBuf,
+    grace: Duration,
+    children: BTreeMap<ExecutorId, Child>,
+    clearings: BTreeMap<ExecutorId, Clearing>,
+}
+
+impl Local {
+    pub fn new(context: Context, state: PathBuf, grace: Duration) -> Self {
+        Self { context, state, grace, children: BTreeMap::new(), clearings: BTreeMap::new() }
+    }
+}
+
+impl Manager for Local {
+    fn promise(&self) -> Promise {
+        Promise::Instant
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        None
+    }
+
+    fn pace(&self) -> Duration {
+        Duration::from_millis(50)
+    }
+
+    fn ask(&mut self, id: ExecutorId, _: &Shape) -> Result<(), AskError> {
+        let mut command = process::detached();
+        command
+            .args(["executor", "local", &id.to_string()])
+            .arg(&self.state)
+            .env(GUARD, self.context.name(id))
+            .current_dir("/");
+        let child = command.spawn().map_err(|error| AskError::Refused(format!("cannot start an executor: {error}")))?;
+        self.children.insert(id, child);
+        Ok(())
+    }
+
+    /// Its keepers then stop its tasks, with the usual grace.
+    fn release(&mut self, id: ExecutorId) -> Result<(), String> {
+        if let Some(child) = self.children.get_mut(&id) {
+            return child.kill().map_err(|error| error.to_string());
+        }
+        let name = self.context.name(id);
+        let leader = process::remains(&name).remove(&name).and_then(|remains| remains.leader);
+        leader.iter().for_each(|leader| process::signal(leader, Signal::KILL));
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
+        let mut standings: BTreeMap<ExecutorId, Standing> = BTreeMap::new();
+        for (&id, child) in &mut self.children {
+            let status = child.try_wait().map_err(|error| error.to_string())?;
+            standings.insert(
+                id,
+                status.map_or(Standing::Granted, |status| Standing::Ended(format!("its process ended with {status}"))),
+            );
+        }
+        for (name, remains) in process::remains(&self.context.prefix) {
+            let Some(id) = self.context.id_in(&name) else { continue };
+            if !remains.guarded {
+                self.clearings.entry(id).or_insert_with(|| Clearing::new(self.grace)).press(|| remains.tasks);
+            }
+            standings.insert(id, Standing::Granted);
+        }
+        let lives = |id: &ExecutorId| standings.get(id) == Some(&Standing::Granted);
+        self.children.retain(|id, _| lives(id));
+        self.clearings.retain(|id, _| lives(id));
+        Ok(standings.into_iter().map(|(id, standing)| Sighting { id, origin: "local".into(), standing }).collect())
+    }
+
+    fn close(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Signals as bytes on a socket, so that a loop can wait for them with its other input.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caught {
+    pub number: i32,
+    /// The terminal sent it, to the whole foreground group.
+    pub from_terminal: bool,
+}
+
+const FROM_TERMINAL: u8 = 0x80;
+
+impl From<u8> for Caught {
+    fn from(byte: u8) -> Self {
+        Self { number: (byte & !FROM_TERMINAL).into(), from_terminal: byte & FROM_TERMINAL != 0 }
+    }
+}
+
+/// A non-blocking socket that yields one `Caught` byte for each of these signals.
+pub fn signal_pipe(signals: &[i32]) -> io::Result<UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    writer.set_nonblocking(true)?;
+    let writer = Arc::new(writer);
+    for &number in signals {
+        let writer = writer.clone();
+        let handler = move |info: &libc::siginfo_t| {
+            let origin = if info.si_code == libc::SI_KERNEL { FROM_TERMINAL } else { 0 };
+            // A full socket already holds enough to wake its reader.
+            let _ = (&*writer).write(&[number as u8 | origin]);
+        };
+        // SAFETY: the handler makes one system call, and neither allocates nor locks.
+        unsafe { signal_hook_registry::register_sigaction(number, handler) }?;
+    }
+    Ok(reader)
+}

@@ -1,0 +1,196 @@
+//! The HTTP routes.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json, Router};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::access::{Door, Need, Who, gate};
+use super::feed::Feeds;
+use super::queries::Queries;
+use super::{callers, executors, waiters};
+use crate::channel::{self, Inbox, Outbox};
+use crate::mirror::alerts::{Patience, alerts};
+use crate::model::{Fault, FaultKind, Stream};
+use crate::report;
+use crate::wire::{
+    Briefing, COMPLETE_HEADER, Details, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection, SettingView,
+    Status, Timeline, TimelineQuery, limits,
+};
+
+pub struct Api {
+    pub queries: Queries,
+    pub feeds: Arc<Feeds>,
+    pub logs: PathBuf,
+    pub patience: Patience,
+}
+
+type Shared = State<Arc<Api>>;
+type Answer<T> = Result<Json<T>, Fault>;
+type Asked<T> = Result<Query<T>, QueryRejection>;
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        let status = match self.kind {
+            FaultKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            FaultKind::Refused => StatusCode::BAD_REQUEST,
+            FaultKind::Unknown => StatusCode::NOT_FOUND,
+            FaultKind::Forbidden => StatusCode::FORBIDDEN,
+            FaultKind::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (status, Json(self)).into_response()
+    }
+}
+
+impl From<QueryRejection> for Fault {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::refused(rejection.body_text())
+    }
+}
+
+/// Every route, with what it needs. No route exists without a need.
+pub fn routes() -> [(&'static str, Need, MethodRouter<Arc<Api>>); 14] {
+    [
+        ("/v1/status", Need::Read, get(status)),
+        ("/v1/snapshot", Need::Read, get(snapshot)),
+        ("/v1/watch", Need::Read, get(watch)),
+        ("/v1/details/{id}", Need::Read, get(details)),
+        ("/v1/log", Need::Read, get(log)),
+        ("/v1/logged/{job}/{stream}", Need::Read, get(logged)),
+        ("/v1/timeline", Need::Read, get(timeline)),
+        ("/v1/settings", Need::Read, get(settings)),
+        ("/v1/wait", Need::Read, post(wait)),
+        ("/metrics", Need::Read, get(metrics)),
+        ("/v1/commands", Need::Change, post(command)),
+        ("/v1/briefing", Need::Join, get(briefing)),
+        ("/v1/executor", Need::Join, get(executor)),
+        ("/v1/run", Need::Host, get(run)),
+    ]
+}
+
+pub fn router(api: &Arc<Api>, door: &Door) -> Router {
+    let gated = routes().into_iter().fold(Router::new(), |router, (path, need, handler)| {
+        router.route(path, handler.layer(from_fn_with_state((door.clone(), need), gate)))
+    });
+    let no_route = async || Fault::unknown("there is no such route");
+    gated.fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
+}
+
+fn parsed<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Fault> {
+    let body =
+        body.map_err(|error| Fault::refused(format!("{error}; a request has at most {} bytes", limits::REQUEST)))?;
+    serde_json::from_slice(&body).map_err(|error| Fault::refused(format!("the request is not understood: {error}")))
+}
+
+async fn status(State(api): Shared) -> Answer<Status> {
+    api.queries.handle.ask(|core| Ok(Json(core.status()))).await
+}
+
+async fn snapshot(
+    State(api): Shared,
+    Extension(who): Extension<Who>,
+    selection: Asked<Selection>,
+) -> Result<Response, Fault> {
+    api.queries.snapshot(selection?.0, !who.may(Need::Change), |snapshot| Json(snapshot).into_response()).await
+}
+
+async fn watch(
+    State(api): Shared,
+    Extension(who): Extension<Who>,
+    selection: Asked<Selection>,
+) -> Result<Response, Fault> {
+    let frames = api.feeds.watch(selection?.0, !who.may(Need::Change))?;
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(frames.map(Ok::<Bytes, Infallible>)))
+        .into_response())
+}
+
+async fn details(State(api): Shared, Path(id): Path<String>) -> Answer<Details> {
+    api.queries.details(id.parse().map_err(Fault::refused)?).await.map(Json)
+}
+
+async fn log(State(api): Shared, query: Asked<LogQuery>) -> Result<Response, Fault> {
+    let chunk = api.queries.log(api.logs.clone(), query?.0).await?;
+    Ok(([(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())], chunk.bytes)
+        .into_response())
+}
+
+async fn logged(State(api): Shared, Path((job, stream)): Path<(String, String)>) -> Answer<Logged> {
+    let stream: Stream = stream.parse().map_err(Fault::refused)?;
+    api.queries.logged(api.logs.clone(), job.parse().map_err(Fault::refused)?, stream).await.map(Json)
+}
+
+async fn timeline(State(api): Shared, query: Asked<TimelineQuery>) -> Answer<Timeline> {
+    api.queries.timeline(query?.0).await.map(Json)
+}
+
+async fn settings(State(api): Shared) -> Answer<Vec<SettingView>> {
+    api.queries.handle.ask(|core| Ok(Json(core.config.listing()))).await
+}
+
+async fn wait(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Progress> {
+    waiters::wait(&api.queries.handle, parsed(body)?).await.map(Json)
+}
+
+async fn metrics(State(api): Shared) -> Result<Response, Fault> {
+    let (selection, patience) =
+        (Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), ..Selection::default() }, api.patience);
+    let text = api
+        .queries
+        .snapshot(selection, true, move |all| report::prometheus(&all, &alerts(&all, all.taken_at, patience)));
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response())
+}
+
+async fn command(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Reply> {
+    let command = parsed(body)?;
+    api.queries.handle.call(|core, responder| core.command(command, responder)).await.map(Json)
+}
+
+async fn briefing(State(api): Shared, query: Asked<HashMap<String, String>>) -> Answer<Briefing> {
+    let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Fault::refused)?;
+    let brief = move |core: &mut super::Core| {
+        let wanted = |id| {
+            core.sched.executor(id).ok_or_else(|| Fault::unknown(format!("the core no longer wants executor {id}")))
+        };
+        let shape = request.map(wanted).transpose()?.map(|record| record.shape.clone());
+        Ok(Json(Briefing { settings: core.config.given(), shape }))
+    };
+    api.queries.handle.ask(brief).await
+}
+
+fn upgraded<In, Out, F>(request: Request, serve: impl FnOnce(Inbox<In>, Outbox<Out>) -> F + Send + 'static) -> Response
+where
+    In: DeserializeOwned,
+    Out: Serialize + Send + 'static,
+    F: Future<Output = ()> + Send,
+{
+    tokio::spawn(async move {
+        if let Ok(stream) = hyper::upgrade::on(request).await {
+            let (inbox, outbox) = channel::open(TokioIo::new(stream));
+            serve(inbox, outbox).await;
+        }
+    });
+    (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "gpudeck")]).into_response()
+}
+
+async fn executor(State(api): Shared, Extension(who): Extension<Who>, request: Request) -> Response {
+    upgraded(request, move |inbox, link| executors::serve(api.queries.handle.clone(), inbox, link, who == Who::Owner))
+}
+
+async fn run(State(api): Shared, request: Request) -> Response {
+    upgraded(request, move |inbox, link| callers::serve(api.queries.handle.clone(), inbox, link))
+}

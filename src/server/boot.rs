@@ -1,0 +1,256 @@
+//! Starting a core: the lock, the store, the resource check, the manager and the listeners.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, TryLockError};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use tokio::net::UnixListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use super::access::{Door, Tcp, serve_socket, token_file};
+use super::api::{Api, router};
+use super::durable::Durable;
+use super::feed::Feeds;
+use super::managing::Managing;
+use super::queries::Queries;
+use super::{Clock, Core, Handle};
+use crate::config::{Config, Home, ManagerKind, Sources};
+use crate::device::{self, Survey, Telemetry};
+use crate::manager::local::Local;
+use crate::manager::{Context, Manager, cluster};
+use crate::mirror::alerts::Patience;
+use crate::model::{Fault, GPU, JobId, Role};
+use crate::process;
+use crate::sched::{Dynamic, Event, Rules, Sched};
+use crate::store::{History, Store};
+use crate::wire::{Phase, Saved, Severity, Tie};
+
+/// The flags of a core that has not stopped cleanly.
+pub const FLAGS: &str = "flags";
+/// Placement waits this long for the first telemetry.
+const FIRST_READING: Duration = Duration::from_secs(2);
+
+pub struct Started {
+    pub handle: Handle,
+    pub warnings: Vec<String>,
+    /// Ends when the core does.
+    pub running: JoinHandle<Result<(), Fault>>,
+}
+
+/// `None` if another core has this home.
+pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, Fault> {
+    umask(Mode::RWXG | Mode::RWXO);
+    let folders = ["logs", "results", "manager"].map(|name| home.private(name));
+    let [_, _, manager_folder] = folders.clone();
+    folders.into_iter().try_for_each(|folder| folder.map(drop))?;
+    let unusable = |error: std::io::Error| Fault::refused(format!("cannot use {}: {error}", home.state.display()));
+    let lock = File::options().append(true).create(true).open(home.lock_file()).map_err(unusable)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        locked => locked.map_err(|error| unusable(error.into()))?,
+    }
+    lock.set_modified(std::time::SystemTime::now()).map_err(unusable)?;
+    // A thousand executors need more than the usual soft limit. Failing that, the limit stays.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: files.maximum.map(|most| most.min(1 << 16)).max(files.current), ..files },
+    );
+
+    let (mut store, saved, recovery) = Store::open(&home.state)?;
+    if let Some(Some(earlier)) = store.note::<Option<Sources>>(FLAGS)?.filter(|_| sources == Sources::default()) {
+        sources = earlier;
+    }
+    let config = Config::load(&sources, &home)?;
+    let survey = device::survey(&config)?;
+    let resettled = has_new_settings(&store, &config, &survey, &saved)?;
+    let prefix = match store.note("prefix")? {
+        Some(prefix) => prefix,
+        None => format!("gpudeck-{:08x}", getrandom::u32().map_err(Fault::failed)?),
+    };
+    let (tcp, url) = listen(&home, &config, &survey, &mut store).await?.unzip();
+
+    let (sender, tasks) = mpsc::unbounded_channel();
+    let handle = Handle(sender);
+    let context = Context {
+        prefix: prefix.clone(),
+        url: url.clone().unwrap_or_default(),
+        token_file: token_file(&home, Role::Executor),
+        binary: std::env::current_exe().map_err(Fault::failed)?,
+        folder: manager_folder?,
+    };
+    let (settings, state) = (config.clone(), home.state.clone());
+    let open = move || match settings.manager {
+        ManagerKind::Local => Ok(Box::new(Local::new(context, state, settings.kill_grace)) as Box<dyn Manager>),
+        _ => cluster::open(&settings, context),
+    };
+    let (managing, lifetime) = Managing::start(open, handle.clone())?;
+    store.set_note("prefix", &prefix)?;
+    store.set_note("settings", &fingerprint(&config, &survey))?;
+    store.set_note(FLAGS, &absolute(sources))?;
+
+    let socket = home.socket().map_err(unusable)?;
+    // Left by a core that died: the lock says that none has it now.
+    let _ = std::fs::remove_file(&socket.path);
+    let listener = UnixListener::bind(&socket.path).map_err(unusable)?;
+    let (changes, clock) = (watch::Sender::new(()), Clock::new());
+    let queries = Queries { handle: handle.clone(), history: History::new(&home.state).into() };
+    let patience = Patience { idle: config.alert_idle, request: config.alert_request };
+    let api =
+        Arc::new(Api { feeds: Feeds::new(queries.clone(), changes.subscribe()), queries, logs: home.logs(), patience });
+    tokio::spawn(serve_socket(listener, router(&api, &Door(None))));
+    if let Some(tcp) = tcp {
+        let router = router(&api, &tcp.door);
+        tokio::spawn(tcp.serve(router));
+    }
+    let telemetry = sample(&survey, &config, &prefix, &handle);
+    let mut sched = Sched::restore(rules(&config, &survey, lifetime), saved, resettled, clock.now());
+    sched.note(Severity::Info, format!("the core started on {}", survey.host));
+    let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
+    let mut core = Core {
+        sched,
+        store,
+        config,
+        home,
+        prefix,
+        host: survey.host,
+        url,
+        visibility: survey.visibility,
+        clock,
+        handle: handle.clone(),
+        payloads: HashMap::new(),
+        executors: HashMap::new(),
+        callers: Default::default(),
+        waiters: Default::default(),
+        durable: Durable::new(),
+        managing,
+        notices: recovery.into_iter().collect(),
+        changes,
+        unsettled: true,
+        alarm: None,
+        awaiting_ready: Vec::new(),
+        leaving: false,
+    };
+    warnings.iter().for_each(|warning| core.warn(warning.clone()));
+    let callers: Vec<JobId> =
+        core.sched.jobs().filter(|job| job.record.caller.is_some()).map(|job| job.record.id).collect();
+    callers.into_iter().for_each(|job| core.keep_vigil(job));
+    let running = tokio::spawn(async move {
+        let _held = (lock, telemetry);
+        core.run(tasks).await
+    });
+    Ok(Some(Started { handle, warnings: warnings.into_iter().chain(survey.no_gpus).collect(), running }))
+}
+
+fn absolute(sources: Sources) -> Sources {
+    let whole = |path: Option<std::path::PathBuf>| path.map(|path| std::path::absolute(&path).unwrap_or(path));
+    Sources { config: whole(sources.config), properties_file: whole(sources.properties_file), ..sources }
+}
+
+/// What decides the executors that a core wants. A change to anything else leaves them be.
+fn fingerprint(config: &Config, survey: &Survey) -> BTreeMap<String, String> {
+    let Survey { worker, driver, executor, .. } = survey;
+    let shapes = |key: &String| {
+        ["executor.instances", "dynamicAllocation.", "resource."].iter().any(|start| key.starts_with(start))
+    };
+    let mut print: BTreeMap<String, String> = config.given().into_iter().filter(|(key, _)| shapes(key)).collect();
+    print.insert("manager".into(), config.manager.name().into());
+    print.insert("resources".into(), serde_json::json!([worker, driver, executor]).to_string());
+    print
+}
+
+fn has_new_settings(store: &Store, config: &Config, survey: &Survey, saved: &Saved) -> Result<bool, Fault> {
+    let (before, now): (BTreeMap<String, String>, _) =
+        (store.note("settings")?.unwrap_or_default(), fingerprint(config, survey));
+    let managed = saved
+        .executors
+        .iter()
+        .any(|record| record.tie != Tie::ByHand && ![Phase::Wanted, Phase::Gone].contains(&record.phase));
+    match before.get("manager").filter(|&manager| managed && Some(manager) != now.get("manager")) {
+        Some(manager) => Err(Fault::refused(format!(
+            "the last core left executors with {manager}; start with `--conf manager={manager}` and run `gpudeck core stop` first"
+        ))),
+        None => Ok(!before.is_empty() && before != now),
+    }
+}
+
+/// The TCP listener and its URL, if one is asked for or the manager needs it.
+async fn listen(
+    home: &Home,
+    config: &Config,
+    survey: &Survey,
+    store: &mut Store,
+) -> Result<Option<(Tcp, String)>, Fault> {
+    let for_manager = (config.manager != ManagerKind::Local).then_some("0.0.0.0:0");
+    let Some(address) = config.listen.as_deref().or(for_manager) else { return Ok(None) };
+    let (interface, port) = address.rsplit_once(':').unwrap_or((address, "0"));
+    let named = Some(interface).filter(|interface| !["0.0.0.0", "[::]"].contains(interface));
+    let host = config.advertise.as_deref().or(named).unwrap_or(&survey.host);
+    let names = || vec![host.trim_matches(['[', ']']).into(), survey.host.clone()];
+    // Executors that outlived the last core look for this one on the same port.
+    let earlier = store.note::<u16>("port")?.filter(|_| port == "0");
+    let tcp = match earlier {
+        Some(port) => Tcp::bind(home, &format!("{interface}:{port}"), names()).await.ok(),
+        None => None,
+    };
+    let tcp = match tcp {
+        Some(tcp) => tcp,
+        None => Tcp::bind(home, address, names()).await?,
+    };
+    store.set_note("port", &tcp.address.port())?;
+    let url = format!("https://{host}:{}", tcp.address.port());
+    Ok(Some((tcp, url)))
+}
+
+fn sample(survey: &Survey, config: &Config, prefix: &str, handle: &Handle) -> Telemetry {
+    let gpus = [&survey.worker, &survey.driver].into_iter().filter_map(|all| all.get(GPU)).flatten().cloned().collect();
+    let (prefix, reporter, late) = (prefix.to_owned(), handle.clone(), handle.clone());
+    tokio::spawn(async move {
+        tokio::time::sleep(FIRST_READING).await;
+        late.post(|core| core.change().go_without_readings());
+    });
+    let owner = move |pid: u32| process::task_of(pid, &prefix);
+    Telemetry::start(gpus, &survey.visibility, config.telemetry_interval, owner, move |all| {
+        reporter.tell(Event::Readings(None, all))
+    })
+}
+
+fn rules(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> Rules {
+    Rules {
+        host: survey.host.clone(),
+        manager: config.manager.name().into(),
+        tie: if config.manager == ManagerKind::Local { Tie::Local } else { Tie::Cluster },
+        worker: survey.worker.clone(),
+        worker_cores: survey.cores,
+        cores_counted: survey.cores_counted,
+        driver: survey.driver.clone(),
+        executor: survey.executor.clone(),
+        task: survey.task.clone(),
+        instances: config.instances,
+        caps: config.caps.clone(),
+        dynamic: config.dynamic.clone().map(
+            |crate::config::Dynamic { min, max, initial, ratio, backlog, sustained, idle }| Dynamic {
+                min,
+                max,
+                initial,
+                ratio,
+                backlog,
+                sustained,
+                idle,
+            },
+        ),
+        lifetime,
+        max_losses: config.max_losses,
+        kill_grace: config.kill_grace,
+        heartbeat_timeout: config.heartbeat_timeout,
+        orphan_timeout: config.orphan_timeout,
+        request_timeout: config.request_timeout,
+        request_backoff: config.request_backoff,
+        avoid_outside: config.avoid_outside,
+        no_gpus: survey.no_gpus.clone(),
+    }
+}

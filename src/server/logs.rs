@@ -1,0 +1,85 @@
+//! Reading logs. A task's log is the output of all its attempts, one after another.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::queries::Queries;
+use crate::model::{Fault, Indices, JobId, Stream, TaskId};
+use crate::wire::{LogChunk, LogId, LogQuery, Logged, limits};
+
+impl Queries {
+    pub async fn log(&self, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Fault> {
+        let task: TaskId = query.task.parse().map_err(Fault::refused)?;
+        // The state is read before the files, so an ended task's are whole.
+        let live = self.handle.ask(move |core| {
+            let present = core
+                .sched
+                .job(task.job)
+                .and_then(|job| Some((job.state(task.index)?.has_ended(), job.attempts(task.index))));
+            let running = core.sched.holding(task).map(|holding| (false, holding.run.attempt));
+            if running.is_none() {
+                let _ = core.write();
+            }
+            Ok((running.or(present.filter(|&(ended, _)| !ended)), core.sched.unknown(task.into())))
+        });
+        let (unfinished, unknown) = live.await?;
+        let read = self.read(move |history| {
+            let attempts = match unfinished {
+                Some((_, attempts)) => Some(attempts),
+                None => history
+                    .outcomes(task)?
+                    .iter()
+                    .map(|outcome| outcome.attempt.as_ref().map_or(0, |attempt| attempt.number))
+                    .max(),
+            };
+            let files = |attempts: u32| {
+                (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream }.file()))
+            };
+            Ok(attempts.map(|attempts| piece(files(attempts), query.offset, query.limit.min(limits::LOG_CHUNK))))
+        });
+        let chunk = read
+            .await?
+            .ok_or(unknown)?
+            .map_err(|error| Fault::failed(format!("cannot read the log of {task}: {error}")))?;
+        Ok(LogChunk { complete: chunk.complete && unfinished.is_none(), ..chunk })
+    }
+
+    pub async fn logged(&self, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Fault> {
+        let unknown = self.handle.ask(move |core| Ok(core.sched.unknown(job.into()))).await?;
+        let read = self.read(move |history| {
+            Ok(history.job(job)?.map(|(_, all)| Logged { all, logged: with_log(&folder, job, stream) }))
+        });
+        read.await?.ok_or(unknown)
+    }
+}
+
+fn with_log(folder: &Path, job: JobId, stream: Stream) -> Indices {
+    let names =
+        fs::read_dir(folder.join(job.to_string())).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut indices = Indices::default();
+    for name in names {
+        let index = name.to_str().and_then(|name| name.strip_suffix(stream.name())?.split('.').next()?.parse().ok());
+        index.into_iter().for_each(|index| indices.insert(index));
+    }
+    indices
+}
+
+/// Part of the files' concatenation. `complete` says that it reaches their end.
+fn piece(paths: impl Iterator<Item = PathBuf>, offset: Option<u64>, limit: u64) -> io::Result<LogChunk> {
+    // An attempt that printed nothing has no file.
+    let parts: Vec<(u64, PathBuf)> = paths.filter_map(|path| Some((fs::metadata(&path).ok()?.len(), path))).collect();
+    let size: u64 = parts.iter().map(|(size, _)| size).sum();
+    let offset = offset.unwrap_or(size.saturating_sub(limit)).min(size);
+    let mut bytes = vec![0; limit.min(size - offset) as usize];
+    let (mut skip, mut rest) = (offset, &mut bytes[..]);
+    for (size, path) in parts {
+        let (part, later) = rest.split_at_mut(rest.len().min(size.saturating_sub(skip) as usize));
+        if !part.is_empty() {
+            File::open(path)?.read_exact_at(part, skip)?;
+        }
+        (skip, rest) = (skip.saturating_sub(size), later);
+    }
+    Ok(LogChunk { offset, complete: offset + bytes.len() as u64 == size, bytes })
+}

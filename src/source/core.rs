@@ -1,0 +1,221 @@
+//! The client of a core's HTTP API, over its Unix socket or over TLS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use reqwest::header::{CONNECTION, UPGRADE};
+use reqwest::{Certificate, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::io::StreamReader;
+
+use super::{Answer, Source};
+use crate::channel::{self, Inbox, Outbox};
+use crate::config::{Home, SocketPath};
+use crate::model::text::with_causes;
+use crate::model::{Fault, FaultKind};
+use crate::wire::{
+    COMPLETE_HEADER, Command, Details, Frame, LogChunk, LogQuery, OFFSET_HEADER, PROTOCOL, PROTOCOL_HEADER,
+    READ_ONLY_HEADER, Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
+};
+
+/// A core answers, or sends a frame, far sooner than this.
+const SILENCE: Duration = Duration::from_secs(30);
+const RECONNECT: Duration = Duration::from_millis(500);
+/// Starts the message of a fault that came before anything was sent.
+const ABSENT: &str = "no core";
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    /// Where the core should be, for messages.
+    place: String,
+    token: Option<String>,
+    read_only: bool,
+    _socket: Option<Arc<SocketPath>>,
+}
+
+/// Nothing was sent, because there is no core to send it to.
+pub fn is_absent(fault: &Fault) -> bool {
+    fault.kind == FaultKind::Unreachable && fault.message.starts_with(ABSENT)
+}
+
+fn builder() -> ClientBuilder {
+    reqwest::Client::builder().no_proxy().no_gzip().redirect(reqwest::redirect::Policy::none()).read_timeout(SILENCE)
+}
+
+impl Client {
+    pub fn local(home: &Home) -> Result<Self, Fault> {
+        let place = format!("in {}", home.state.display());
+        let socket =
+            home.socket().map_err(|error| Fault::unreachable(format!("{ABSENT} is running {place} ({error})")))?;
+        // With no roots to load, the client is built at once.
+        let http = builder().unix_socket(socket.path.clone()).tls_certs_only([]).build().map_err(Fault::failed)?;
+        let base = Url::parse("http://core").map_err(Fault::failed)?;
+        Ok(Self { http, base, place, token: None, read_only: false, _socket: Some(socket.into()) })
+    }
+
+    /// A token is a secret, a dot, and the core's certificate, which is the only one trusted.
+    pub fn remote(url: &str, token: &str) -> Result<Self, Fault> {
+        let spelt = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
+        let base = Url::parse(&spelt).ok().filter(|url| url.scheme() == "https").ok_or_else(|| {
+            Fault::refused(format!(
+                "{url:?} is not a core's address, which is like https://host:7180; `gpudeck core status` shows it"
+            ))
+        })?;
+        let bad_token =
+            || Fault::new(FaultKind::Forbidden, "that is not a whole token; `gpudeck core token ROLE` prints one");
+        let (_, certificate) = token.trim().split_once('.').ok_or_else(bad_token)?;
+        let certificate = BASE64_URL_SAFE_NO_PAD.decode(certificate).map_err(|_| bad_token())?;
+        let certificate = Certificate::from_der(&certificate).map_err(|_| bad_token())?;
+        // Only this core has the certificate's key, so by what name it is reached doesn't matter.
+        let pinned = builder().tls_certs_only([certificate]).tls_danger_accept_invalid_hostnames(true);
+        let http = pinned.connect_timeout(Duration::from_secs(10)).build().map_err(|_| bad_token())?;
+        Ok(Self {
+            http,
+            base,
+            place: format!("at {spelt}"),
+            token: Some(token.trim().into()),
+            read_only: false,
+            _socket: None,
+        })
+    }
+
+    /// The core then refuses every change from this client.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    fn request(&self, method: Method, route: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push("v1").extend(route));
+        let request = self.http.request(method, url).header(PROTOCOL_HEADER, PROTOCOL);
+        let request = if self.read_only { request.header(READ_ONLY_HEADER, "true") } else { request };
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    fn fault(&self, error: reqwest::Error) -> Fault {
+        let (connecting, causes) = (error.is_connect(), with_causes(&error.without_url()));
+        let (place, cause) = (&self.place, causes.rsplit(": ").next().unwrap_or_default());
+        match (connecting, &self.token) {
+            (true, Some(_)) if causes.contains("certificate") => {
+                Fault::new(FaultKind::Forbidden, format!("the token is not from the core {place} ({cause})"))
+            }
+            (true, Some(_)) => Fault::unreachable(format!("{ABSENT} answers {place}: {cause}")),
+            (true, None) if causes.contains("denied") => {
+                Fault::unreachable(format!("the core {place} is another user's"))
+            }
+            (true, None) => Fault::unreachable(format!("{ABSENT} is running {place}; `gpudeck core start` starts one")),
+            (false, _) => Fault::unreachable(format!("the core {place} did not answer: {cause}")),
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        let response = request.send().await.map_err(|error| self.fault(error))?;
+        let status = response.status();
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
+        }
+        Err(response
+            .json()
+            .await
+            .unwrap_or_else(|_| Fault::unreachable(format!("what answers {} is not a core: {status}", self.place))))
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Fault> {
+        self.send(request).await?.json().await.map_err(|error| self.fault(error))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, route: &[&str], query: &impl Serialize) -> Result<T, Fault> {
+        self.json(self.request(Method::GET, route).query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Fault> {
+        let body = serde_json::to_vec(body).map_err(Fault::refused)?;
+        if body.len() > limits::REQUEST {
+            return Err(Fault::refused(format!(
+                "the request is {} bytes, above the limit of {}",
+                body.len(),
+                limits::REQUEST
+            )));
+        }
+        self.json(self.request(Method::POST, &[route]).body(body)).await
+    }
+
+    pub async fn status(&self) -> Result<Status, Fault> {
+        self.get(&["status"], &()).await
+    }
+
+    /// Opens one of the conversations of `wire::link`.
+    pub async fn link<In: DeserializeOwned, Out: Serialize + Send + 'static>(
+        &self,
+        route: &str,
+    ) -> Result<(Inbox<In>, Outbox<Out>), Fault> {
+        let request = self.request(Method::GET, &[route]).header(CONNECTION, "upgrade").header(UPGRADE, "gpudeck");
+        Ok(channel::open(self.send(request).await?.upgrade().await.map_err(|error| self.fault(error))?))
+    }
+
+    async fn next_frame(&self, frames: &mut Option<Inbox<Frame>>, selection: &Selection) -> Result<Frame, Fault> {
+        let frames = match frames {
+            Some(frames) => frames,
+            None => {
+                let body = self.send(self.request(Method::GET, &["watch"]).query(selection)).await?.bytes_stream();
+                frames.insert(Inbox::new(StreamReader::new(body.map_err(std::io::Error::other).boxed()), usize::MAX))
+            }
+        };
+        frames.receive().await.map_err(|_| Fault::unreachable(format!("lost contact with the core {}", self.place)))
+    }
+}
+
+impl Source for Client {
+    fn snapshot(&self, selection: Selection) -> Answer<'_, Snapshot> {
+        async move { self.get(&["snapshot"], &selection).await }.boxed()
+    }
+
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>> {
+        let step = |(client, selection, mut frames, failed): (Self, Selection, Option<Inbox<Frame>>, bool)| async move {
+            if failed {
+                frames = None;
+                tokio::time::sleep(RECONNECT).await;
+            }
+            let frame = client.next_frame(&mut frames, &selection).await;
+            let failed = frame.is_err();
+            Some((frame, (client, selection, frames, failed)))
+        };
+        stream::unfold((self.clone(), selection, None, false), step).boxed()
+    }
+
+    fn act(&self, command: Command) -> Answer<'_, Reply> {
+        async move { self.post("commands", &command).await }.boxed()
+    }
+
+    fn details(&self, id: String) -> Answer<'_, Details> {
+        async move { self.get(&["details", &id], &()).await }.boxed()
+    }
+
+    fn log(&self, query: LogQuery) -> Answer<'_, LogChunk> {
+        let read = async move {
+            let response = self.send(self.request(Method::GET, &["log"]).query(&query)).await?;
+            let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
+            let offset = header(OFFSET_HEADER).and_then(|offset| offset.parse().ok()).unwrap_or_default();
+            let complete = header(COMPLETE_HEADER) == Some("true");
+            Ok(LogChunk { offset, complete, bytes: response.bytes().await.map_err(|error| self.fault(error))?.into() })
+        };
+        read.boxed()
+    }
+
+    fn timeline(&self, query: TimelineQuery) -> Answer<'_, Timeline> {
+        async move { self.get(&["timeline"], &query).await }.boxed()
+    }
+
+    fn settings(&self) -> Answer<'_, Vec<SettingView>> {
+        self.get(&["settings"], &()).boxed()
+    }
+}

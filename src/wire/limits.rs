@@ -1,0 +1,24 @@
+//! The limits of size. Past one, the core refuses at once and names it.
+
+const MIB: usize = 1 << 20;
+
+/// Tasks in one job.
+pub const TASKS: u64 = 10_000_000;
+/// A command's arguments and environment together, in bytes. Linux usually allows 2 MiB.
+pub const PROGRAM: usize = 2 * MIB;
+/// One argument, variable or line, in bytes: Linux's own limit, less room for a name.
+pub const ARGUMENT: usize = 128 * 1024 - 64;
+/// A job's name, in bytes.
+pub const NAME: usize = 256;
+/// Dependencies of one job.
+pub const DEPENDENCIES: usize = 10_000;
+pub const RETRIES: u32 = 1000;
+/// One API request or link message, in bytes.
+pub const REQUEST: usize = 64 * MIB;
+/// One piece of a log, in bytes.
+pub const LOG_CHUNK: u64 = 4 * MIB as u64;
+/// Open watches.
+pub const VIEWERS: usize = 256;
+pub const EXECUTORS: u32 = 10_000;
+/// Requests outstanding at once. A higher target is approached as they are granted.
+pub const REQUESTS: usize = 100;
