@@ -3,4 +3,5 @@
 mod alerts;
 mod formats;
 mod judges;
+mod live;
 mod scene;
