@@ -35,8 +35,10 @@ while [ $((step += 1)) -le $steps ]; do
 done
 "#;
 
-/// The name, GPUs, array, seconds and failing index of each job, and whether it follows the one before.
-const ROUND: [(&str, &str, Option<&str>, u32, u32, bool); 6] = [
+/// The name, GPUs, array, seconds and failing index of a job, and whether it follows the one before.
+type Recipe = (&'static str, &'static str, Option<&'static str>, u32, u32, bool);
+
+const ROUND: [Recipe; 6] = [
     ("finetune", "2", None, 35, 99, false),
     ("evaluate", "1", None, 8, 99, true),
     ("notebook", "1/4", None, 45, 99, false),

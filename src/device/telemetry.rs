@@ -103,7 +103,7 @@ impl Watch {
                 let measured = card.sensor.read();
                 Reading { processes: card.sensor.processes(), ..measured }
             };
-            asked.iter().map(reading).try_for_each(|reading| answer.send(reading)).is_ok()
+            asked.iter().map(reading).all(|reading| answer.send(reading).is_ok())
         };
         std::thread::Builder::new().name("gpu".into()).spawn(read).ok()?;
         Some(Self { questions, answers, stuck: false, known, owners: HashMap::new() })

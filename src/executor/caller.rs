@@ -168,7 +168,7 @@ impl Caller<'_> {
                 self.catch_signals()?;
                 (self.call.task, self.here) = (Some(launch.run.task), Some(legacy));
                 let setting = Setting::Caller { group: getpgrp().as_raw_pid() };
-                self.keeper.1.send(ToKeeper::Run(Order { launch, terms, setting }.into()));
+                self.keeper.1.send(ToKeeper::Run(Order { launch: *launch, terms, setting }.into()));
             }
             // The keeper decides when a command on this host is over.
             _ if self.here.is_some() => {}

@@ -133,7 +133,10 @@ impl Core {
         if let Some(mut launch) = self.launch(holding.run).filter(|_| holding.stopping.is_none()) {
             launch.relay = None;
             let legacy = self.home.legacy(&holder);
-            self.callers.send(job, ToCaller::Granted { launch, terms: self.terms(holding.executor, holder), legacy });
+            self.callers.send(
+                job,
+                ToCaller::Granted { launch: launch.into(), terms: self.terms(holding.executor, holder), legacy },
+            );
         }
     }
 

@@ -37,9 +37,14 @@ pub async fn serve(handle: Handle, mut inbox: Inbox<FromExecutor>, link: Link, o
         match message {
             Ok(Ok(FromExecutor::Beat)) => link.send(ToExecutor::Beat),
             // Waited for, so that a fast log backs up on its own host and not in this one's memory.
-            Ok(Ok(message @ FromExecutor::Output { .. })) => {
-                drop(handle.ask(move |core| Ok(core.hear(id, &link, message))).await)
-            }
+            Ok(Ok(message @ FromExecutor::Output { .. })) => drop(
+                handle
+                    .ask(move |core| {
+                        core.hear(id, &link, message);
+                        Ok(())
+                    })
+                    .await,
+            ),
             Ok(Ok(message)) => handle.post(move |core| core.hear(id, &link, message)),
             Ok(Err(_)) => break Duration::ZERO,
             Err(silence) => break silence,

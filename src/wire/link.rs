@@ -237,7 +237,7 @@ pub enum ToCaller {
     },
     /// Start it on this host. If the core is away at its end, leave the result in `legacy`.
     Granted {
-        launch: Launch,
+        launch: Box<Launch>,
         terms: Terms,
         legacy: PathBuf,
     },

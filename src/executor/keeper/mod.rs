@@ -111,7 +111,10 @@ impl Keeper {
         match poll(&mut waits, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()) {
             Ok(_) => {}
             // A signal: its byte is there to read.
-            Err(Errno::INTR) => return Ok(self.read_signals()),
+            Err(Errno::INTR) => {
+                self.read_signals();
+                return Ok(());
+            }
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();

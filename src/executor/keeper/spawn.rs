@@ -31,9 +31,10 @@ pub fn start(order: &Order) -> Result<(Pid, Plumbing), (i32, String)> {
     let (name, rest) = args.split_first().ok_or_else(|| unfit(&"its command is not in the store"))?;
     let directory = program.directory.as_ref().filter(|_| !container).map_or(Path::new("."), |text| Path::new(&text.0));
     let own = own_variables(order);
-    let local: Vec<OsText> = (container || program.directory.is_none())
-        .then(|| std::env::vars_os().map(|(name, value)| OsText::variable(name, value)).collect())
-        .unwrap_or_default();
+    let mut local: Vec<OsText> = Vec::new();
+    if container || program.directory.is_none() {
+        local.extend(std::env::vars_os().map(|(name, value)| OsText::variable(name, value)));
+    }
     let given = local.iter().chain(program.inherited.iter().filter(|_| !container));
     let given =
         given.filter_map(OsText::name_and_value).filter(|(name, _)| local.is_empty() || *name != TOKEN_VARIABLE);

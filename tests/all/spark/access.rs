@@ -70,7 +70,8 @@ fn a_private_certificate_is_trusted_only_when_named() {
 
 #[test]
 fn what_is_not_spark_is_named_as_such() {
-    let answers: [(fn() -> Response, &str); 5] = [
+    type Answer = fn() -> Response;
+    let answers: [(Answer, &str); 5] = [
         (|| Response::Body("<html>hello</html>".into()), "is not Spark"),
         (|| Response::Body(r#"[{"id":1}]"#.into()), "is not Spark"),
         (|| Response::Status(404), "is not Spark"),
