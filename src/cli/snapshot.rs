@@ -13,6 +13,7 @@ use crate::model::text::{joined, printable};
 use crate::model::{Fault, FaultKind, TaskState};
 use crate::report::{self, CsvTable, Length};
 use crate::source::Source;
+use crate::tui::{self, Fallback, Options};
 use crate::wire::{Selection, Snapshot};
 
 const EXAMPLES: &str = "\
@@ -26,6 +27,7 @@ Examples:
   gpudeck snapshot --fail-on idle,lost-gpu       exit 1 if a GPU is held but idle, or lost";
 
 const FASTEST_WATCH: Duration = Duration::from_millis(10);
+const PICTURE: (u16, u16) = (120, 36);
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -38,7 +40,7 @@ pub struct SnapshotArgs {
 
 #[derive(Args, Default)]
 struct View {
-    /// [default: text, or csv with --table]
+    /// [default: text, or csv with --table, or svg with --size or --theme]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// The table that CSV holds [default: tasks]
@@ -69,6 +71,12 @@ struct View {
     /// Only jobs and tasks whose name contains this, in any letter case
     #[arg(long, value_name = "TEXT", help_heading = "Filters")]
     name: Option<String>,
+    /// The picture's size in cells [default: 120x36]
+    #[arg(long, value_name = "COLUMNSxROWS", value_parser = size, help_heading = "SVG")]
+    size: Option<(u16, u16)>,
+    /// The picture's theme [default: console.theme]
+    #[arg(long, value_name = "NAME", help_heading = "SVG")]
+    theme: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -89,6 +97,12 @@ fn interval(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn size(text: &str) -> Result<(u16, u16), String> {
+    let cells = |count: &str| count.trim().parse().ok().filter(|count| (1..=1000).contains(count));
+    let size = text.split_once(['x', 'X', '×']).and_then(|(columns, rows)| cells(columns).zip(cells(rows)));
+    size.ok_or_else(|| "write a size like 120x36, with 1 to 1000 cells each way".into())
+}
+
 fn alert_kinds() -> impl TypedValueParser<Value = Vec<AlertKind>> {
     PossibleValuesParser::new(["any"].into_iter().chain(AlertKind::ALL.map(AlertKind::name))).map(|word| {
         let named = |kind: &AlertKind| ["any", kind.name()].iter().any(|name| name.eq_ignore_ascii_case(&word));
@@ -99,6 +113,9 @@ fn alert_kinds() -> impl TypedValueParser<Value = Vec<AlertKind>> {
 pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
     if args.view.table.is_some() && args.view.format() != Format::Csv {
         return Err(Fault::refused("--table chooses the table of --format csv; leave out --table or --format"));
+    }
+    if args.view.styles_a_picture() && args.view.format() != Format::Svg {
+        return Err(Fault::refused("--size and --theme are for --format svg"));
     }
     block_on(async { args.view.show(&*console::source(&args.spark, true, context).await?, context).await })
 }
@@ -127,7 +144,12 @@ fn lacks_addresses(snapshot: &Snapshot) -> bool {
 
 impl View {
     fn format(&self) -> Format {
-        self.format.unwrap_or(if self.table.is_some() { Format::Csv } else { Format::Text })
+        let implied = self.table.map(|_| Format::Csv).or(self.styles_a_picture().then_some(Format::Svg));
+        self.format.or(implied).unwrap_or(Format::Text)
+    }
+
+    fn styles_a_picture(&self) -> bool {
+        self.size.is_some() || self.theme.is_some()
     }
 
     /// The user said which rows, or how many.
@@ -140,15 +162,16 @@ impl View {
     }
 
     fn selection(&self) -> Selection {
-        let usual = self.limit.map_or(Selection::default().limit, |limit| limit as usize);
+        // The picture adds up its own totals, so it needs every executor.
+        let usual = if self.format() == Format::Svg { tui::watched() } else { Selection::default() };
         let lists_tasks = match self.format() {
             Format::Text => self.is_chosen(),
-            Format::Json | Format::Svg => true,
+            Format::Json => true,
             Format::Csv => self.table.unwrap_or_default() == CsvTable::Tasks,
-            Format::Prometheus => false,
+            Format::Svg | Format::Prometheus => false,
         };
         Selection {
-            limit: if self.all { Selection::ALL } else { usual },
+            limit: if self.all { Selection::ALL } else { self.limit.map_or(usual.limit, |limit| limit as usize) },
             per_state: (!lists_tasks).then_some(0),
             state: self.state,
             job: self.job.clone(),
@@ -170,7 +193,7 @@ impl View {
         Ok(Look { selected, whole, alerts })
     }
 
-    fn print(&self, look: &Look, first: bool) -> Result<(), Fault> {
+    fn print(&self, look: &Look, first: bool, context: &Context) -> Result<(), Fault> {
         let Look { selected, whole, alerts } = look;
         let whole = whole.as_ref().unwrap_or(selected);
         match self.format() {
@@ -187,7 +210,10 @@ impl View {
                 }
                 out::write(report::csv(selected, alerts, table, first).map_err(Fault::failed)?)
             }
-            Format::Svg => Err(Fault::refused("svg is not built yet")),
+            Format::Svg => {
+                let options = Options::load(&context.config()?, &context.home, self.theme.as_deref(), Fallback::FULL)?;
+                out::write(tui::svg(selected, options, self.size.unwrap_or(PICTURE)))
+            }
             Format::Prometheus => {
                 out::write(report::prometheus(if self.is_chosen() { selected } else { whole }, alerts))
             }
@@ -207,7 +233,7 @@ impl View {
         let config = context.config()?;
         let patience = Patience { idle: config.alert_idle, request: config.alert_request };
         let mut look = self.look(source, patience).await?;
-        self.print(&look, true)?;
+        self.print(&look, true, context)?;
         let Some(every) = self.watch else { return Ok(self.fails(&look).into()) };
         let mut ticks = tokio::time::interval(every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -229,7 +255,7 @@ impl View {
             if away {
                 out::note("gpudeck: the source is back");
             }
-            self.print(&look, false)?;
+            self.print(&look, false, context)?;
         }
         Ok(1)
     }

@@ -58,6 +58,7 @@ actions! {
     Look {
         Open "details" "enter" "details of the selection",
         Logs "logs" "L" "the selected task's live log",
+        Idle "idle" "i" "go to the next held but idle GPU",
         Filter "filter" "/" "filter by words; !word excludes",
         Sort "sort" "s" "sort by the next column",
         Reverse "reverse" "S" "reverse the order",

@@ -68,29 +68,9 @@ impl Options {
     }
 }
 
-/// The console's first screen for one snapshot, with no cursor and no keys.
-pub fn picture(snapshot: &Snapshot, options: Options, width: u16, height: u16) -> Buffer {
-    let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+/// The console's first screen for one snapshot, as SVG, with no cursor and no keys.
+pub fn svg(snapshot: &Snapshot, options: Options, (width, height): (u16, u16)) -> String {
+    let (mut buffer, ground) = (Buffer::empty(Rect::new(0, 0, width, height)), options.themes.current.background);
     App::still(options, snapshot.clone()).draw(&mut buffer);
-    buffer
-}
-
-pub struct SvgOptions {
-    /// In cells.
-    pub width: u16,
-    pub height: u16,
-    /// `None` for the one in the settings.
-    pub theme: Option<String>,
-}
-
-pub fn svg(snapshot: &Snapshot, size: &SvgOptions, config: &Config, home: &Home) -> Result<String, Fault> {
-    if ![size.width, size.height].iter().all(|cells| (1..=1000).contains(cells)) {
-        return Err(Fault::refused(format!(
-            "a picture of {}x{} won't do; give 1 to 1000 each way",
-            size.width, size.height
-        )));
-    }
-    let options = Options::load(config, home, size.theme.as_deref(), Fallback::FULL)?;
-    let ground = options.themes.current.background;
-    Ok(svg_of(&picture(snapshot, options, size.width, size.height), ground))
+    svg_of(&buffer, ground)
 }

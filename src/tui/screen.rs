@@ -32,14 +32,15 @@ impl Screen {
         let area = Rect::new(0, 0, width.min(LARGEST), height.min(LARGEST));
         let mut bytes = Vec::new();
         queue!(bytes, BeginSynchronizedUpdate, cursor::Hide)?;
-        if self.shown.area != area {
+        let resized = self.shown.area != area;
+        if resized {
             self.shown = Buffer::empty(area);
             queue!(bytes, Clear(ClearType::All))?;
         }
         self.next.resize(area);
         let caret = app.draw(&mut self.next);
         let changes = self.shown.diff(&self.next);
-        if changes.is_empty() && caret == self.caret {
+        if changes.is_empty() && caret == self.caret && !resized {
             return Ok(());
         }
         CrosstermBackend::new(&mut bytes).draw(changes.into_iter())?;

@@ -82,6 +82,8 @@ impl App {
                 (task().is_some() && !matches!(item, Some(Item::Task(_))), "there is no more to open")
             }
             Action::Open => (item.is_some(), "nothing is selected"),
+            Action::Idle if board.slots.totals.busy.is_none() => (false, "no GPU says how busy it is"),
+            Action::Idle => (board.slots.totals.wasted > 0, "every held GPU is busy"),
             Action::Filter => (self.filter().is_some(), "this view has no filter"),
             Action::Sort | Action::Reverse => {
                 (page.is_none() && matches!(self.focus, Pane::Table(_)), "only a table can be sorted")

@@ -14,8 +14,8 @@ use crate::tui::table::Sheet;
 
 /// The most useful first, since a narrow window shows only the first few.
 const FOR_MACHINES: &[Action] = &[
-    Play, Rewind, Forward, Request, Withdraw, Kill, Open, Logs, ZoomOut, NextPane, Filter, Drain, Replace, Target,
-    Submit, Sort, Slower, Faster, Maximise, Pause, Theme,
+    Play, Rewind, Forward, Request, Withdraw, Kill, Open, Logs, Idle, ZoomOut, NextPane, Filter, Drain, Replace,
+    Target, Submit, Sort, Slower, Faster, Maximise, Pause, Theme,
 ];
 const FOR_WORK: &[Action] = &[
     Play, Open, Logs, Cancel, Retry, Submit, Filter, Sort, ZoomOut, NextPane, Prioritise, Pause, Request, Rewind,

@@ -80,6 +80,7 @@ impl App {
             totals
                 .busy
                 .map(|busy| figure(1, Some((busy / 100.0, Tone::Good)), format!("{busy:.0}%"), Tone::Strong, "busy")),
+            (totals.wasted > 0).then(|| tally(3, totals.wasted, Tone::Warn, "idle")),
             totals.memory.map(|(used, total)| {
                 let meter = Some((used as f64 / total.max(1) as f64, Tone::Accent));
                 figure(6, meter, format!("{}/{}", bytes(used), bytes(total)), Tone::Strong, "memory")

@@ -131,6 +131,7 @@ impl App {
                 Err(fault) => self.say(Tone::Bad, fault.message),
             },
             (Action::Open | Action::Logs, _) => self.open(action),
+            (Action::Idle, _) => self.go_to_idle(),
             (Action::Filter, _) => self.typing = self.filter().map(|filter| Input::new(filter.text.clone())),
             (Action::Sort, Pane::Table(sheet)) => self.tables[sheet].sort_by_next(),
             (Action::Reverse, Pane::Table(sheet)) => self.tables[sheet].reverse(),
@@ -146,6 +147,13 @@ impl App {
                 _ => self.command(action),
             },
         }
+    }
+
+    fn go_to_idle(&mut self) {
+        let on_map = self.tab == Tab::Deck && self.focus == Pane::Map;
+        self.show(Tab::Deck);
+        self.map.go_to_next(&self.board, on_map, |slot| slot.is_wasted());
+        self.follow_cursor();
     }
 
     fn back(&mut self) {

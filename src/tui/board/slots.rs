@@ -109,6 +109,8 @@ pub struct Totals {
     pub executors: usize,
     pub gpus: usize,
     pub held: Option<f64>,
+    /// How many are held but idle.
+    pub wasted: u64,
     /// The mean utilisation of those that have a reading.
     pub busy: Option<f64>,
     /// Used and total.
@@ -176,6 +178,7 @@ impl Slots {
                 continue;
             }
             totals.gpus += 1;
+            totals.wasted += u64::from(slot.is_wasted());
             totals.held = totals.held.zip(slot.used).map(|(held, used)| held + used);
             if let Some(percent) = slot.busy() {
                 (busy, readings) = (busy + f64::from(percent), readings + 1);

@@ -9,7 +9,7 @@ pub use bar::LEGEND;
 use plan::{Contents, Plan, Zoom};
 
 use super::action::Action;
-use super::board::{Board, Item};
+use super::board::{Board, Item, Slot};
 use super::hit::moved;
 use super::look::canvas::cells;
 use super::look::words::Filter;
@@ -81,6 +81,18 @@ impl Map {
         let Some((task, _)) = board.holder(task) else { return };
         if let Some(group) = task.executor.as_deref().and_then(|id| self.place_of(board, id, false)) {
             self.choose(board, group, board.slots_of(task).next().map_or(0, |slot| slot.place));
+        }
+    }
+
+    /// Puts the cursor on the next address that is `wanted`, going round. `moving_on` passes over the one that it is on.
+    pub fn go_to_next(&mut self, board: &Board, moving_on: bool, wanted: impl Fn(&Slot) -> bool) {
+        let addresses =
+            self.groups.iter().enumerate().flat_map(|(place, &group)| {
+                board.slots.groups[group].slots.clone().map(move |at| (place, board.slot(at)))
+            });
+        let found = addresses.filter(|(_, slot)| wanted(slot)).map(|(place, slot)| (place, slot.place));
+        if let Some((group, slot)) = found.min_by_key(|&at| at < self.at || (moving_on && at == self.at)) {
+            self.choose(board, group, slot);
         }
     }
 

@@ -125,6 +125,15 @@ fn a_wasted_gpus_log_is_three_keys_away() {
 }
 
 #[test]
+fn one_key_goes_round_the_gpus_that_are_held_but_idle() {
+    Rig::new(node()).press("7 i L").sees("Log of 14.0");
+    let mut rig = Rig::new(fleet(12));
+    rig.press("i").sees("executor 5 · GPU 1").press("i").sees("executor 10 · GPU 2").press("i").sees("executor 5 ·");
+    Rig::new(fleet(2)).press("i").sees("every held GPU is busy");
+    Rig::new(spark_log()).press("i").sees("no GPU says how busy");
+}
+
+#[test]
 fn a_log_follows_its_end_until_it_is_scrolled() {
     let mut rig = Rig::new(node());
     rig.press("L g").sees("step   1 ").sees("scrolled").log += "\nnews";

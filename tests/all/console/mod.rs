@@ -1,6 +1,8 @@
 //! The console: its screens and behaviour on made-up snapshots, and the real binary in a pty.
 
 mod behaviour;
+pub mod pty;
 mod rig;
 mod scenes;
 mod screens;
+mod terminal;

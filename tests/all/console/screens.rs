@@ -95,7 +95,7 @@ fn other_sources_look_as_they_should() {
 #[test]
 fn a_thousand_executors_fit_on_one_screen() {
     let screen = check("thousand", &fleet(1000), "f", (200, 50));
-    let map = screen.lines().filter(|line| line.starts_with('│'));
+    let map = screen.lines().filter(|line| line.starts_with('│') && !line.contains("held"));
     assert_eq!(map.flat_map(str::chars).filter(|symbol| "■▪□·".contains(*symbol)).count(), 8000, "{screen}");
 }
 

@@ -1,6 +1,7 @@
 //! `snapshot` on the real binary and a real core.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
@@ -48,6 +49,9 @@ fn bad_options_are_refused_with_the_right_ones() {
         ("--fail-on idel", "'idle'"),
         ("--state done", "succeeded"),
         ("--table jobs --format json", "--format csv"),
+        ("--size 0x10", "like 120x36"),
+        ("--size 80", "like 120x36"),
+        ("--theme light --format json", "for --format svg"),
         ("--all --limit 3", "cannot be used with"),
     ] {
         deck.sh(&format!("snapshot {options}")).fails(2, words);
@@ -70,6 +74,38 @@ fn a_hostile_name_stays_text_in_every_format() {
     for table in ["tasks", "jobs"] {
         assert!(records(print(&format!("--table {table}"))).iter().flatten().all(|cell| !cell.starts_with('=')));
     }
+}
+
+#[test]
+fn the_core_serves_the_metrics_that_snapshot_prints() {
+    let deck = busy(HOSTILE);
+    let mut socket = UnixStream::connect(deck.home.join("core.sock")).unwrap();
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let response = std::io::read_to_string(socket).unwrap();
+    let served = response.split_once("\r\n\r\n").unwrap().1;
+    promtool_accepts(served);
+    let series = |text: &str| Vec::from_iter(text.lines().map(|line| line.rsplit_once(' ').unwrap().0.to_owned()));
+    assert_eq!(series(served), series(&deck.sh("snapshot --format prometheus").ok()));
+    assert!(served.contains("gpudeck_tasks{state=\"pending\"} 96"), "{served}");
+}
+
+#[test]
+fn the_picture_has_the_size_and_theme_asked_for_and_shows_any_source() {
+    let deck = busy("sweep");
+    let usual = deck.sh("snapshot --format svg").ok();
+    assert!(
+        usual.contains(r#"width="1104" height="672""#) && usual.contains(">2.4<") && usual.contains(">2.5-100<"),
+        "{usual}"
+    );
+    let chosen = deck.sh("snapshot --size 80x24 --theme Light").ok();
+    assert!(chosen.contains(r##"<rect width="744" height="456" rx="8" fill="#fbfaf7""##), "{chosen}");
+    deck.sh("snapshot --theme lihgt").fails(2, "choose default, dark, light");
+    let log = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/all/spark/recordings/4.3.0/eventlog/in-progress/eventlog_v2_app-20270102181950-0000"
+    );
+    let spark = deck.run(["snapshot", "--format", "svg", "--spark", log]).ok();
+    assert!(spark.contains(">Executor 0<") && spark.contains(">Running<"), "{spark}");
 }
 
 #[test]
