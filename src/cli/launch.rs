@@ -149,7 +149,8 @@ pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
     process::take_name("gpudeck-core");
     let listen = |kind: SignalKind| signal(kind).map_err(Fault::failed);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let _survives_hangups = listen(SignalKind::hangup())?;
+    // Caught so that they end nothing: a lost terminal, and a write past a limit on file size.
+    let _caught = (listen(SignalKind::hangup())?, listen(SignalKind::from_raw(libc::SIGXFSZ))?);
     let line = bond.map(|_| process::take_input()).transpose().map_err(Fault::failed)?;
     // A starter that has gone needs no word.
     let say =

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,8 +28,8 @@ use crate::mirror::alerts::Patience;
 use crate::model::{Fault, GPU, JobId, Role};
 use crate::process;
 use crate::sched::{Dynamic, Event, Rules, Sched};
-use crate::store::{History, Store};
-use crate::wire::{Phase, Saved, Severity, Tie};
+use crate::store::{self, History, Store};
+use crate::wire::{OsText, Phase, Saved, Severity, Tie};
 
 /// The flags of a core that has not stopped cleanly.
 pub const FLAGS: &str = "flags";
@@ -68,10 +70,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     let config = Config::load(&sources, &home)?;
     let survey = device::survey(&config)?;
     let resettled = has_new_settings(&store, &config, &survey, &saved)?;
-    let prefix = match store.note("prefix")? {
-        Some(prefix) => prefix,
-        None => format!("gpudeck-{:08x}", getrandom::u32().map_err(Fault::failed)?),
-    };
+    let prefix = prefix(&home, &mut store)?;
     let (tcp, url) = listen(&home, &config, &survey, &mut store).await?.unzip();
 
     let (sender, tasks) = mpsc::unbounded_channel();
@@ -89,7 +88,6 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         _ => cluster::open(&settings, context),
     };
     let (managing, lifetime) = Managing::start(open, handle.clone())?;
-    store.set_note("prefix", &prefix)?;
     store.set_note("settings", &fingerprint(&config, &survey))?;
     store.set_note(FLAGS, &absolute(sources))?;
 
@@ -144,6 +142,20 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         core.run(tasks).await
     });
     Ok(Some(Started { handle, warnings: warnings.into_iter().chain(survey.no_gpus).collect(), running }))
+}
+
+/// What the names of this store's executors start with. A copy of a store gets its own, or its core
+/// would take the original's executors for strays and end them.
+fn prefix(home: &Home, store: &mut Store) -> Result<String, Fault> {
+    let file = |folder: &Path| folder.join(store::FILE).metadata().ok().map(|file| (file.dev(), file.ino()));
+    let original = store.note::<OsText>("folder")?.and_then(|folder| file(folder.0.as_ref()));
+    let prefix = match store.note("prefix")?.filter(|_| original.is_none() || original == file(&home.state)) {
+        Some(prefix) => prefix,
+        None => format!("gpudeck-{:08x}", getrandom::u32().map_err(Fault::failed)?),
+    };
+    store.set_note("prefix", &prefix)?;
+    store.set_note("folder", &OsText(home.state.clone().into()))?;
+    Ok(prefix)
 }
 
 fn absolute(sources: Sources) -> Sources {

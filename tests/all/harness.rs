@@ -101,6 +101,34 @@ impl Deck {
         self.run(shlex::split(line).unwrap())
     }
 
+    /// Submits a shell script with these task options, and returns the job's id.
+    #[track_caller]
+    pub fn submit(&self, options: &str, script: &str) -> String {
+        self.sh(&format!("submit {options} -- sh -c {}", shlex::try_quote(script).unwrap())).ok()
+    }
+
+    /// The task's row, once it is in this state.
+    #[track_caller]
+    pub fn reaches(&self, task: &str, state: &str) -> Value {
+        row(&self.until(&format!("{task} {state}"), |all| row(all, "tasks", task)["state"] == state), "tasks", task)
+            .clone()
+    }
+
+    /// The pids that a task wrote to this file, once there are `count`.
+    #[track_caller]
+    pub fn pids(&self, name: &str, count: usize) -> Vec<i32> {
+        let read = || self.read(name).lines().map(|pid| pid.parse().unwrap()).collect::<Vec<i32>>();
+        eventually(&format!("{count} pids in {name}"), || Some(read()).filter(|pids| pids.len() >= count))
+    }
+
+    /// `kill -9` of the core.
+    #[track_caller]
+    pub fn crash(&self) {
+        let pid = self.core_pid();
+        signal(pid, rustix::process::Signal::KILL);
+        eventually("the core's end", || (!is_alive(pid)).then_some(()));
+    }
+
     #[track_caller]
     pub fn snapshot(&self) -> Value {
         serde_json::from_str(&self.sh("snapshot --format json").ok()).unwrap()
@@ -168,4 +196,9 @@ pub fn signal(pid: i32, signal: rustix::process::Signal) {
 /// False for a zombie too.
 pub fn is_alive(pid: i32) -> bool {
     procfs::process::Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
+}
+
+/// A command that runs until a file of this name exists, or the test's directory is gone.
+pub fn gate(name: &str) -> String {
+    format!("while [ ! -e {name} ] && [ -d \"$PWD\" ]; do sleep 0.02; done")
 }

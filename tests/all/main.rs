@@ -3,6 +3,9 @@
 mod clusters;
 mod console;
 mod harness;
+mod project;
+mod queue;
+mod remote;
 mod reports;
 mod resources;
 mod spark;

@@ -2,6 +2,7 @@
 
 mod check;
 mod discovery;
+mod live;
 pub mod machine;
 mod oracle;
 mod settings;

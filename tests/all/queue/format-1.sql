@@ -1,0 +1,50 @@
+PRAGMA auto_vacuum = INCREMENTAL;
+BEGIN TRANSACTION;
+CREATE TABLE events (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "events" VALUES(1,'{"number":1,"at":"2027-01-04T13:27:04.375Z","severity":"info","text":"the core started on vm"}');
+INSERT INTO "events" VALUES(2,'{"number":2,"at":"2027-01-04T13:27:04.456Z","severity":"info","text":"executor 1 registered on vm with 2 GPUs, 2 cores"}');
+INSERT INTO "events" VALUES(3,'{"number":3,"at":"2027-01-04T13:27:04.527Z","severity":"warning","text":"task 2.0 (flaky) failed: exit code 3; queued again"}');
+INSERT INTO "events" VALUES(4,'{"number":4,"at":"2027-01-04T13:27:04.533Z","severity":"warning","text":"task 2.0 (flaky) failed: exit code 3"}');
+INSERT INTO "events" VALUES(5,'{"number":5,"at":"2027-01-04T13:27:05.583Z","severity":"info","text":"cancelled 4 tasks of job 3"}');
+INSERT INTO "events" VALUES(6,'{"number":6,"at":"2027-01-04T13:27:06.172Z","severity":"info","text":"the queue is paused; running tasks carry on"}');
+CREATE TABLE executors (id INTEGER PRIMARY KEY, ended_at INTEGER, record TEXT NOT NULL);
+INSERT INTO "executors" VALUES(1,NULL,'{"id":"1","tie":"Local","phase":"Live","leaving":null,"shape":{"resources":{"gpu":2},"cores":"2"},"host":"vm","pid":1814,"nonce":"52892c4eb0e0e444","origin":null,"resources":{"gpu":["0","1"]},"cards":{},"isolated":false,"requested_at":"2027-01-04T13:27:04.378Z","started_at":"2027-01-04T13:27:04.456Z","expires_at":null,"ended_at":null,"reason":null}');
+CREATE TABLE expired (job INTEGER PRIMARY KEY);
+CREATE TABLE holdings (task TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "holdings" VALUES('4.0','{"run":{"task":"4.0","attempt":1,"addresses":{"gpu":["0","1"]},"started":"2027-01-04T13:27:05.627Z"},"executor":"1","stopping":null}');
+CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended_at INTEGER, record TEXT NOT NULL);
+INSERT INTO "jobs" VALUES(1,1799069224474,'{"id":"1","name":"true","command":"true","needs":{"resources":{"gpu":"1"},"cores":"0"},"time_limit":null,"priority":0,"retries":0,"after":[],"caller":{"pid":1803,"started":190945,"boot":"cd7fdd0d-fc20-46cb-94da-e024b4207aaa"},"submitted_at":"2027-01-04T13:27:04.469Z","ended_at":"2027-01-04T13:27:04.474Z","counts":{"pending":0,"running":0,"succeeded":1,"failed":0,"cancelled":0,"lost":0},"gpu_time":{"held":0.005,"used":null}}');
+INSERT INTO "jobs" VALUES(2,1799069224528,'{"id":"2","name":"flaky","command":"sh -c ''exit 3''","needs":{"resources":{"gpu":"0.5"},"cores":"0"},"time_limit":null,"priority":0,"retries":1,"after":[],"caller":null,"submitted_at":"2027-01-04T13:27:04.503Z","ended_at":"2027-01-04T13:27:04.528Z","counts":{"pending":0,"running":0,"succeeded":0,"failed":1,"cancelled":0,"lost":0},"gpu_time":{"held":0.0025,"used":null}}');
+INSERT INTO "jobs" VALUES(3,1799069225597,'{"id":"3","name":"sh","command":"sh -c ''[ {} -le 2 ] || sleep 600''","needs":{"resources":{"gpu":"1"},"cores":"0"},"time_limit":{"secs":7200,"nanos":0},"priority":3,"retries":0,"after":[],"caller":null,"submitted_at":"2027-01-04T13:27:04.558Z","ended_at":"2027-01-04T13:27:05.597Z","counts":{"pending":0,"running":0,"succeeded":2,"failed":0,"cancelled":4,"lost":0},"gpu_time":{"held":2.0469999999999997,"used":null}}');
+INSERT INTO "jobs" VALUES(4,NULL,'{"id":"4","name":"sh","command":"sh -c ''[ \"$GPUDECK_INDEX.$GPUDECK_ATTEMPT\" != 0.1 ] || sleep 600; echo {} $WORD''","needs":{"resources":{"gpu":"2"},"cores":"0"},"time_limit":null,"priority":0,"retries":0,"after":[],"caller":null,"submitted_at":"2027-01-04T13:27:05.627Z","ended_at":null,"counts":{"pending":2,"running":1,"succeeded":0,"failed":0,"cancelled":0,"lost":0},"gpu_time":{"held":0.0,"used":null}}');
+INSERT INTO "jobs" VALUES(5,NULL,'{"id":"5","name":"true","command":"true","needs":{"resources":{},"cores":"1"},"time_limit":null,"priority":0,"retries":0,"after":["4"],"caller":null,"submitted_at":"2027-01-04T13:27:05.655Z","ended_at":null,"counts":{"pending":1,"running":0,"succeeded":0,"failed":0,"cancelled":0,"lost":0},"gpu_time":{"held":0.0,"used":null}}');
+CREATE TABLE notes (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "notes" VALUES('prefix','"gpudeck-a809327f"');
+INSERT INTO "notes" VALUES('settings','{"manager":"local","resources":"[{\"gpu\":[\"0\",\"1\"]},{},{\"cores\":null,\"resources\":{\"gpu\":2}}]"}');
+INSERT INTO "notes" VALUES('flags','{"config":null,"properties_file":null,"conf":[]}');
+INSERT INTO "notes" VALUES('meta','{"last_job":5,"last_executor":1,"target":1,"floor":0,"paused":true,"counts":{"pending":3,"running":1,"succeeded":3,"failed":1,"cancelled":4,"lost":0},"gpu_time":{"held":2.0545,"used":null},"owned":0.0,"saved_at":"2027-01-04T13:27:06.172Z"}');
+CREATE TABLE outcomes (
+        seq INTEGER PRIMARY KEY, job INTEGER NOT NULL, task INTEGER NOT NULL, at INTEGER NOT NULL, record TEXT NOT NULL
+    );
+INSERT INTO "outcomes" VALUES(1,1,0,1799069224474,'{"job":"1","indices":"0","state":"succeeded","again":false,"at":"2027-01-04T13:27:04.474Z","reason":null,"attempt":{"number":1,"executor":"1","addresses":{"gpu":["0"]},"started":"2027-01-04T13:27:04.469Z","exit_code":0}}');
+INSERT INTO "outcomes" VALUES(2,2,0,1799069224507,'{"job":"2","indices":"0","state":"failed","again":true,"at":"2027-01-04T13:27:04.507Z","reason":"exit code 3","attempt":{"number":1,"executor":"1","addresses":{"gpu":["0"]},"started":"2027-01-04T13:27:04.503Z","exit_code":3}}');
+INSERT INTO "outcomes" VALUES(3,2,0,1799069224528,'{"job":"2","indices":"0","state":"failed","again":false,"at":"2027-01-04T13:27:04.528Z","reason":"exit code 3","attempt":{"number":2,"executor":"1","addresses":{"gpu":["0"]},"started":"2027-01-04T13:27:04.527Z","exit_code":3}}');
+INSERT INTO "outcomes" VALUES(4,3,1,1799069224567,'{"job":"3","indices":"1","state":"succeeded","again":false,"at":"2027-01-04T13:27:04.567Z","reason":null,"attempt":{"number":1,"executor":"1","addresses":{"gpu":["0"]},"started":"2027-01-04T13:27:04.558Z","exit_code":0}}');
+INSERT INTO "outcomes" VALUES(5,3,2,1799069224561,'{"job":"3","indices":"2","state":"succeeded","again":false,"at":"2027-01-04T13:27:04.561Z","reason":null,"attempt":{"number":1,"executor":"1","addresses":{"gpu":["1"]},"started":"2027-01-04T13:27:04.558Z","exit_code":0}}');
+INSERT INTO "outcomes" VALUES(6,3,-1,1799069225583,'{"job":"3","indices":"5-6","state":"cancelled","again":false,"at":"2027-01-04T13:27:05.583Z","reason":"cancelled by the operator","attempt":null}');
+INSERT INTO "outcomes" VALUES(7,3,3,1799069225592,'{"job":"3","indices":"3","state":"cancelled","again":false,"at":"2027-01-04T13:27:05.592Z","reason":"cancelled by the operator","attempt":{"number":1,"executor":"1","addresses":{"gpu":["0"]},"started":"2027-01-04T13:27:04.572Z","exit_code":143}}');
+INSERT INTO "outcomes" VALUES(8,3,4,1799069225597,'{"job":"3","indices":"4","state":"cancelled","again":false,"at":"2027-01-04T13:27:05.597Z","reason":"cancelled by the operator","attempt":{"number":1,"executor":"1","addresses":{"gpu":["1"]},"started":"2027-01-04T13:27:04.582Z","exit_code":143}}');
+CREATE TABLE programs (
+        job INTEGER PRIMARY KEY, indices TEXT NOT NULL, is_array INTEGER NOT NULL, program TEXT NOT NULL, lines TEXT NOT NULL
+    );
+INSERT INTO "programs" VALUES(1,'"0"',0,'{}','null');
+INSERT INTO "programs" VALUES(2,'"0"',0,'{"args":["sh","-c","exit 3"],"directory":"/","inherited":["PATH=/usr/bin:/bin","GPUDECK_HOME=/home"],"env":[],"umask":18}','null');
+INSERT INTO "programs" VALUES(3,'"1-6"',1,'{"args":["sh","-c","[ {} -le 2 ] || sleep 600"],"directory":"/","inherited":["PATH=/usr/bin:/bin","GPUDECK_HOME=/home"],"env":[],"umask":18}','null');
+INSERT INTO "programs" VALUES(4,'"0-2"',0,'{"args":["sh","-c","[ \"$GPUDECK_INDEX.$GPUDECK_ATTEMPT\" != 0.1 ] || sleep 600; echo {} $WORD"],"directory":"/","inherited":["PATH=/usr/bin:/bin","GPUDECK_HOME=/home"],"env":["WORD=kept"],"umask":18}','["first line","second line","third line"]');
+INSERT INTO "programs" VALUES(5,'"0"',0,'{"args":["true"],"directory":"/","inherited":["PATH=/usr/bin:/bin","GPUDECK_HOME=/home"],"env":[],"umask":18}','null');
+CREATE INDEX jobs_by_end ON jobs (ended_at);
+CREATE INDEX outcomes_by_task ON outcomes (job, task);
+CREATE INDEX outcomes_by_time ON outcomes (at);
+CREATE INDEX executors_by_end ON executors (ended_at);
+COMMIT;
+PRAGMA user_version = 1;

@@ -1,0 +1,10 @@
+//! The core, executors and tasks, as real processes.
+
+mod crashes;
+mod executors;
+mod life;
+mod limits;
+mod processes;
+mod run;
+mod state;
+mod tasks;

@@ -1,0 +1,99 @@
+//! Containment: however a task ends, all of its processes are gone before its address is reused.
+
+use rustix::process::Signal;
+
+use crate::harness::{Deck, gate, is_alive, signal};
+
+/// Leaves four processes that try to stay: deaf to SIGTERM, in a session of its own, orphaned with
+/// an empty environment, and stopped.
+const BROOD: &str = r#"
+    (trap '' TERM; exec sh -c 'echo $$ >> pids; exec sleep 600') &
+    setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 600' &
+    (env -i setsid /bin/sh -c 'echo $$ >> pids; exec sleep 600' &)
+    sh -c 'echo $$ >> pids; kill -STOP $$' &
+    until [ "$(cat pids | wc -l)" -ge 4 ]; do sleep 0.02; done
+"#;
+
+/// Fails if any of the brood is still there.
+const HEIR: &str = "for pid in $(cat pids); do ! grep -qs '^State:.[^Z]' /proc/$pid/status || exit 1; done";
+
+fn leaves_nothing(options: &str, then: &str, end: impl Fn(&Deck), state: &str) -> Deck {
+    let deck = Deck::started(1, "task.killGrace = \"300ms\"\ntask.maxLosses = 0");
+    deck.submit(options, &format!("echo $PPID > keeper; {BROOD} {then}"));
+    deck.submit("", HEIR);
+    let pids = deck.pids("pids", 4);
+    end(&deck);
+    deck.sh("wait 2").ok();
+    deck.reaches("1.0", state);
+    assert!(!pids.into_iter().any(is_alive));
+    deck
+}
+
+fn executor(deck: &Deck) -> i32 {
+    deck.snapshot()["executors"][0]["pid"].as_i64().unwrap() as i32
+}
+
+#[test]
+fn a_normal_exit_clears_the_whole_tree() {
+    leaves_nothing("", "", |_| {}, "succeeded");
+}
+
+#[test]
+fn a_cancel_clears_the_whole_tree() {
+    leaves_nothing("", "wait", |deck| drop(deck.sh("cancel 1").ok()), "cancelled");
+}
+
+#[test]
+fn a_time_limit_clears_the_whole_tree() {
+    let deck = leaves_nothing("--time-limit 5s", "wait", |_| {}, "failed");
+    assert_eq!(deck.reaches("1.0", "failed")["reason"], "over its time limit of 5s");
+}
+
+#[test]
+fn sigkill_of_the_executor_clears_the_whole_tree() {
+    leaves_nothing("", "wait", |deck| signal(executor(deck), Signal::KILL), "lost");
+}
+
+#[test]
+fn sigkill_of_the_keeper_clears_the_whole_tree() {
+    leaves_nothing("", "wait", |deck| signal(deck.pids("keeper", 1)[0], Signal::KILL), "lost");
+}
+
+#[test]
+fn sigkill_of_the_executor_while_the_core_is_down_clears_the_whole_tree() {
+    let end = |deck: &Deck| {
+        let executor = executor(deck);
+        deck.crash();
+        signal(executor, Signal::KILL);
+        deck.sh("core start").ok();
+    };
+    leaves_nothing("", "wait", end, "lost");
+}
+
+#[test]
+fn a_cancelled_task_gets_sigterm_and_holds_its_address_through_the_grace() {
+    let deck = Deck::started(1, "task.killGrace = \"10m\"");
+    deck.submit(
+        "",
+        &format!("trap 'echo $$ > warned; {}; echo saved; exit 1' TERM; echo $$ > pid; {}", gate("go"), gate("never")),
+    );
+    deck.submit("", "true");
+    deck.pids("pid", 1);
+    deck.sh("cancel 1").ok();
+    deck.pids("warned", 1);
+    assert_eq!(deck.reaches("1.0", "running")["reason"], "stopping: cancelled by the operator");
+    assert_eq!(deck.snapshot()["counts"]["pending"], 1);
+    deck.write("go", "");
+    deck.sh("wait 2").ok();
+    assert_eq!(deck.sh("logs 1").ok(), "saved");
+}
+
+#[test]
+fn a_task_that_kills_its_own_group_harms_no_other() {
+    let deck = Deck::started(2, "");
+    deck.submit("", &gate("go"));
+    deck.submit("", "kill -9 0");
+    assert_eq!(deck.reaches("2.0", "failed")["exit_code"], 137);
+    deck.write("go", "");
+    assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
+}
