@@ -40,7 +40,8 @@ pub enum CoreAction {
     },
     /// Replace the core's process, for an upgrade or new settings. Running tasks carry on
     #[command(after_help = "Examples:
-  gpudeck core restart    with config.toml as it is now, and the flags that the core had")]
+  gpudeck core restart    with config.toml as it is now, and the flags that the core had
+  gpudeck core restart --conf executor.resource.gpu.amount=2    on top of those")]
     Restart,
     /// Show whether the core runs, and its totals
     #[command(after_help = "Examples:
@@ -77,8 +78,11 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             Ok(0)
         }
         CoreAction::Restart => {
+            let mut context = context.on_this_host("core restart")?.moved(context.home.clone());
+            context.sources = context.sources.on_top_of(server::flags(&context.home));
+            let context = &context;
             // Settings that no core would accept must not take down the one that runs.
-            crate::device::survey(&context.on_this_host("core restart")?.config()?)?;
+            crate::device::survey(&context.config()?)?;
             end(context, Command::Leave).await.or_else(|fault| if is_absent(&fault) { Ok(()) } else { Err(fault) })?;
             start(context).await
         }

@@ -50,6 +50,14 @@ impl Entry {
 }
 
 impl Sources {
+    pub fn on_top_of(self, earlier: Self) -> Self {
+        Self {
+            config: self.config.or(earlier.config),
+            properties_file: self.properties_file.or(earlier.properties_file),
+            conf: [earlier.conf, self.conf].concat(),
+        }
+    }
+
     pub(super) fn entries(&self, home: &Home, findings: &mut Findings) -> Vec<Entry> {
         let mut entries = Vec::new();
         // A link that leads nowhere is reported, not taken for an absent file.

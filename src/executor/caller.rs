@@ -187,7 +187,10 @@ impl Caller<'_> {
                 let unrun = || {
                     Fault::failed(format!("the task did not run to its end: {}", reason.clone().unwrap_or_default()))
                 };
-                return Ok(Some(Finish { code: code.ok_or_else(unrun)?, reason }));
+                let code = code.ok_or_else(unrun)?;
+                let is_plain =
+                    |reason: &String| *reason == format!("exit code {code}") || reason.starts_with("killed by signal");
+                return Ok(Some(Finish { code, reason: reason.filter(|reason| !is_plain(reason)) }));
             }
             ToCaller::Granted { .. } => {}
         }

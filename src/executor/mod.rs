@@ -37,7 +37,6 @@ enum News {
     /// `None` when the keeper is gone, and its task's processes with it.
     Keeper(u64, Option<FromKeeper>),
     Readings(BTreeMap<Address, Reading>),
-    Shipped,
 }
 
 struct Executor {
@@ -98,7 +97,6 @@ pub async fn serve(joined: Joined) -> Result<(), Fault> {
                 News::Dialled(Err(fault)) => executor.missed(fault),
                 News::Keeper(slot, message) => executor.hear_keeper(slot, message),
                 News::Readings(readings) => executor.send(FromExecutor::Readings(readings)),
-                News::Shipped => executor.ship(true),
             },
             message = from_core, if executor.core.is_some() => match message {
                 Some(message) => executor.hear_core(message),
@@ -197,6 +195,7 @@ impl Executor {
             ToExecutor::Stored(count) => {
                 self.results.drain(..count.min(self.results.len())).for_each(|end| self.shipping.forget(&end.run));
             }
+            ToExecutor::Flushed => self.ship(true),
             ToExecutor::Exit => self.leave(String::new()),
             ToExecutor::Offer(_) | ToExecutor::Beat => {}
         }
@@ -269,14 +268,7 @@ impl Executor {
     /// Sends the next pieces of the logs, and the results of tasks whose logs are all sent.
     fn ship(&mut self, link_is_clear: bool) {
         let Some(core) = self.core.as_ref().filter(|_| self.welcomed) else { return };
-        let (sent_some, complete) = self.shipping.ship(core, link_is_clear);
-        if sent_some {
-            let (written, news) = (core.written(), self.news.clone());
-            tokio::spawn(async move {
-                written.await;
-                news.send(News::Shipped).unwrap_or_default();
-            });
-        }
+        let complete = self.shipping.ship(core, link_is_clear);
         if !complete.is_empty() {
             complete.into_iter().for_each(|end| self.keep(end));
             self.report();

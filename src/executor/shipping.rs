@@ -1,7 +1,7 @@
 //! Sending a remote executor's logs to the core, so that they can be read with no shared file system.
 //!
 //! Logs wait on the executor's own disk through an outage, and go on from where the core left off.
-//! A result follows its logs, so a task that has ended has its whole log at the core.
+//! A result is sent only once the core has confirmed its logs, so an ended task's log is whole.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -60,11 +60,11 @@ impl Shipping {
         self.held.iter().map(|end| &end.run)
     }
 
-    /// Sends a piece of each log, unless the last round is still in flight. Returns whether any was
-    /// sent, and the results whose logs are now complete.
-    pub fn ship(&mut self, core: &Outbox<FromExecutor>, link_is_clear: bool) -> (bool, Vec<End>) {
+    /// Sends a piece of each log, unless the last round is still in flight. Returns the results that
+    /// had nothing left to send.
+    pub fn ship(&mut self, core: &Outbox<FromExecutor>, link_is_clear: bool) -> Vec<End> {
         self.in_flight &= !link_is_clear;
-        let Some(folder) = self.folder.as_ref().filter(|_| !self.in_flight) else { return (false, Vec::new()) };
+        let Some(folder) = self.folder.as_ref().filter(|_| !self.in_flight) else { return Vec::new() };
         let mut unfinished = Vec::new();
         for (&log, sent) in &mut self.sent {
             let mut piece = Vec::new();
@@ -75,11 +75,15 @@ impl Shipping {
             let size = piece.len() as u64;
             if size > 0 {
                 core.send(FromExecutor::Output { log, offset: *sent, bytes: Blob(piece) });
-                (*sent, self.in_flight) = (*sent + size, true);
+                *sent += size;
+                unfinished.push(log);
             }
-            unfinished.extend((size == PIECE).then_some(log));
         }
-        (self.in_flight, self.held.extract_if(.., |end| !logs(&end.run).any(|log| unfinished.contains(&log))).collect())
+        self.in_flight = !unfinished.is_empty();
+        if self.in_flight {
+            core.send(FromExecutor::Flush);
+        }
+        self.held.extract_if(.., |end| !logs(&end.run).any(|log| unfinished.contains(&log))).collect()
     }
 
     /// The core has stored the result, so the copies here can go.

@@ -144,6 +144,11 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     Ok(Some(Started { handle, warnings: warnings.into_iter().chain(survey.no_gpus).collect(), running }))
 }
 
+/// The flags of the core that runs in `home`, or that last did and was not stopped.
+pub fn flags(home: &Home) -> Sources {
+    History::new(&home.state).note::<Option<Sources>>(FLAGS).ok().flatten().flatten().unwrap_or_default()
+}
+
 /// What the names of this store's executors start with. A copy of a store gets its own, or its core
 /// would take the original's executors for strays and end them.
 fn prefix(home: &Home, store: &mut Store) -> Result<String, Fault> {

@@ -35,7 +35,12 @@ impl Core {
     }
 
     fn apply(&mut self, command: &Command) -> Result<Reply, Fault> {
-        self.recall(Sched::mentioned(command))?;
+        let jobs = Sched::mentioned(command);
+        self.recall(jobs.iter().copied())?;
+        // A retried job depends again on how those ended.
+        let before =
+            jobs.iter().filter_map(|&id| self.sched.job(id)).flat_map(|job| &job.record.after).map(|on| on.job);
+        self.recall(before.filter(|_| matches!(command, Command::Retry { .. })).collect::<Vec<JobId>>())?;
         let reply = self.change().command(command)?;
         self.settle();
         match self.write() {

@@ -36,6 +36,7 @@ pub async fn serve(handle: Handle, mut inbox: Inbox<FromExecutor>, link: Link, o
         let link = link.clone();
         match message {
             Ok(Ok(FromExecutor::Beat)) => link.send(ToExecutor::Beat),
+            Ok(Ok(FromExecutor::Flush)) => link.send(ToExecutor::Flushed),
             // Waited for, so that a fast log backs up on its own host and not in this one's memory.
             Ok(Ok(message @ FromExecutor::Output { .. })) => drop(
                 handle
@@ -143,7 +144,7 @@ impl Core {
             FromExecutor::Goodbye => Event::Goodbye(id),
             FromExecutor::Output { log, offset, bytes } => return self.append(id, log, offset, bytes),
             FromExecutor::Fed(task) => return self.callers.fed(task.job),
-            FromExecutor::Hello(_) | FromExecutor::Beat => return,
+            FromExecutor::Hello(_) | FromExecutor::Flush | FromExecutor::Beat => return,
         };
         self.change().handle(event);
     }

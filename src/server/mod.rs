@@ -27,7 +27,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 pub use access::token_file;
-pub use boot::{Started, start};
+pub use boot::{Started, flags, start};
 pub use openapi::openapi;
 
 use crate::channel::Outbox;

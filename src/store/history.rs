@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use rusqlite::{Connection, OpenFlags, params};
+use serde::de::DeserializeOwned;
 
-use super::{FILE, Json, MANY, Result, all, job_record, key, one};
+use super::{FILE, Json, MANY, Result, all, job_record, key, note, one};
 use crate::model::{Indices, JobId, TaskId, Time};
 use crate::wire::{ExecutorRecord, JobRecord, Outcome, Program, Selection, TaskView};
 
@@ -98,6 +99,10 @@ impl History {
             let wanted = jobs.filter(|job| job.as_ref().map_or(true, |job| is_wanted(job, selection)));
             Ok(wanted.take(most).collect::<rusqlite::Result<_>>()?)
         })
+    }
+
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.with(|db| note(db, name))
     }
 
     pub fn job(&self, job: JobId) -> Result<Option<(JobRecord, Indices)>> {

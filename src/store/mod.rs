@@ -116,6 +116,10 @@ fn put_outcome(db: &Connection, outcome: &Outcome) -> Result<usize> {
     )
 }
 
+fn note<T: DeserializeOwned>(db: &Connection, name: &str) -> Result<Option<T>> {
+    one(db, "SELECT record FROM notes WHERE name = ?", [name])
+}
+
 fn put_note(db: &Connection, name: &str, value: &impl Serialize) -> Result<usize> {
     run(db, "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2", params![name, Json(value)])
 }
@@ -169,6 +173,8 @@ impl Store {
 
     fn connect(folder: &Path) -> Result<Self> {
         let db = schema::open(&folder.join(FILE))?;
+        // One that was restored from a dump has no journal before its first transaction.
+        db.execute_batch("BEGIN IMMEDIATE; COMMIT")?;
         let journal = File::open(folder.join(format!("{FILE}-wal")))?;
         Ok(Self { db, folder: folder.into(), journal: journal.into() })
     }
@@ -268,7 +274,7 @@ impl Store {
 
     /// A small value that the core keeps under a name.
     pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        one(&self.db, "SELECT record FROM notes WHERE name = ?", [name])
+        note(&self.db, name)
     }
 
     pub fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {

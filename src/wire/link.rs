@@ -148,6 +148,8 @@ pub enum FromExecutor {
         offset: u64,
         bytes: Blob,
     },
+    /// Answered with `Flushed` once all output before it is in the core's files.
+    Flush,
     Fed(TaskId),
     Beat,
     /// It takes no more tasks, and is stopping those that it has.
@@ -205,6 +207,7 @@ pub enum ToExecutor {
     /// This many more of its oldest results are stored.
     Stored(usize),
     Relay(TaskId, Relay),
+    Flushed,
     Beat,
     Exit,
 }

@@ -57,7 +57,7 @@ fn ctrl_z_and_fg_work_as_for_any_job() {
         .sees("ready2")
         .send("\x1a")
         .sees("Stopped");
-    terminal.send("fg; echo code-$?\r").send("it\r").sees("got-it").sees("code-0");
+    terminal.send("fg; echo code-$?\r").send("it\n").sees("got-it").sees("code-0");
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn with_a_full_disk_new_work_is_refused_and_no_result_is_lost() {
     assert!(deck.sh("snapshot").ok().contains("the store can't be written"));
     limit(None);
     assert_eq!(deck.sh("submit --wait true").ok(), "2");
-    assert!(!deck.sh("core status").ok().contains("can't be written"));
+    deck.until("no notice", |all| all["notices"] == json!([]));
     deck.crash();
     deck.sh("core start").ok();
     deck.reaches("1.0", "succeeded");

@@ -60,7 +60,7 @@ fn one_in_n_runs_exactly_n_at_once_and_leaves_the_gpu_whole() {
         let full = deck.until("a full GPU", |all| all["counts"]["running"] == n);
         assert_eq!(
             (&full["counts"]["pending"], &full["executors"][0]["resources"]["gpu"][0]["used"]),
-            (&json!(1), &json!(1.0))
+            (&json!(1), &json!(1))
         );
         deck.write(&format!("go{n}"), "");
         deck.sh(&format!("wait {job}")).ok();
@@ -94,6 +94,7 @@ fn a_failed_dependency_ends_its_dependants_and_a_retry_of_both_runs_them() {
     deck.write("go", "");
     deck.sh("wait 2").fails(1, "2 did not succeed");
     assert!(deck.sh("why 2").ok().contains("it was to follow job 1, which did not succeed"));
+    // The failed job is in the store alone by now.
     deck.sh("retry 2").fails(2, "retry both");
     deck.write("mended", "");
     deck.sh("retry 1 2").ok();
