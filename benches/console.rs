@@ -52,6 +52,8 @@ struct Console {
     /// The source's side.
     state: Snapshot,
     timeline: Timeline,
+    /// The answer to the last frame's question, which arrives just before the next key.
+    answer: Option<Event>,
     round: usize,
     painted: Vec<u8>,
 }
@@ -61,8 +63,15 @@ impl Console {
         let (home, config) = (tempfile::tempdir().unwrap(), Config::from_pairs(&Default::default()).unwrap());
         let options = Options::load(&config, &Home::at(home.path()), None, Fallback::FULL).unwrap();
         let (app, timeline) = (App::new(options, Instant::now()), scenes::timeline(state));
-        let mut console =
-            Self { app, screen: Screen::default(), state: state.clone(), timeline, round: 0, painted: Vec::new() };
+        let mut console = Self {
+            app,
+            screen: Screen::default(),
+            state: state.clone(),
+            timeline,
+            answer: None,
+            round: 0,
+            painted: Vec::new(),
+        };
         console.frame(vec![Event::Frame(Ok(Frame::Snapshot(state.clone().into())))]);
         console
     }
@@ -71,14 +80,14 @@ impl Console {
     fn frame(&mut self, events: Vec<Event>) -> Duration {
         self.painted.clear();
         let (began, mut effects) = (Instant::now(), Vec::new());
-        for event in events {
+        for event in self.answer.take().into_iter().chain(events) {
             self.app.handle(event, began);
             effects.extend(self.app.effects());
         }
         self.screen.paint(&mut self.app, SIZE, &mut self.painted).unwrap();
         let took = began.elapsed();
         if effects.iter().any(|effect| matches!(effect, Effect::Timeline(_))) {
-            self.app.handle(Event::Timeline(Ok(self.timeline.clone())), began);
+            self.answer = Some(Event::Timeline(Ok(self.timeline.clone())));
         }
         took
     }
@@ -141,7 +150,7 @@ fn measure(
     })
 }
 
-/// Resident mebibytes after a delta and a tick each second, `count` times over.
+/// Resident mebibytes after `count` more deltas, each with a tick.
 fn resident_after(console: &mut Console, count: usize) -> f64 {
     for _ in 0..count {
         let delta = console.delta();
@@ -155,7 +164,7 @@ fn main() -> ExitCode {
     let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
     let wanted = |row: &str| names.is_empty() || names.iter().any(|name| row.starts_with(name));
     let quick = flags.iter().any(|flag| flag == "--quick");
-    let (samples, deltas) = if quick { (6, 10) } else { (200, 600) };
+    let (samples, deltas) = if quick { (6, 10) } else { (200, 300) };
     let verdict = |met: bool| if met || quick { "" } else { "  MISSED" };
     let fleet = scenes::fleet(1000);
 

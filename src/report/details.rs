@@ -2,7 +2,7 @@
 
 use super::table::{lines, paragraphs, table, titled};
 use super::text::tasks;
-use super::words::{age, gpu_hours, known, run_time, tally};
+use super::words::{age, gpu_hours, known, run_time, tally, to_the_second};
 use crate::model::{TaskState, Time};
 use crate::wire::{Details, JobView, TaskView};
 
@@ -12,7 +12,8 @@ pub fn details(details: &Details, now: Time) -> String {
     let task = listed.last().filter(|last| listed.iter().all(|row| row.id == last.id));
     let verdict = task.map_or_else(|| job_verdict(job), |task| task_verdict(task, now));
 
-    let moment = |time: Option<Time>| time.map(|time| format!("{time} ({} ago)", age(Some(time), now)));
+    let moment =
+        |time: Option<Time>| time.map(|time| format!("{} ({} ago)", to_the_second(time), age(Some(time), now)));
     let own = [
         ("command", job.command.clone()),
         ("needs", job.needs.as_ref().map(ToString::to_string)),
@@ -21,7 +22,7 @@ pub fn details(details: &Details, now: Time) -> String {
         ("waiting", job.waiting.clone().filter(|_| task.is_none())),
         ("submitted", moment(job.submitted_at)),
         ("ended", moment(task.map_or(job.ended_at, |task| task.ended_at))),
-        ("job's GPU-hours", gpu_hours(job.gpu_hours_held.filter(|&held| held > 0.0), job.gpu_hours_used)),
+        ("job's GPU-hours", gpu_hours(job.gpu_hours_held, job.gpu_hours_used)),
     ];
     let own = own.into_iter().filter_map(|(label, value)| Some([label.into(), value?]));
     let facts = table(["", ""], own.chain(facts.iter().map(|(label, value)| [label.clone(), value.clone()])));

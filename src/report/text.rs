@@ -2,7 +2,9 @@
 
 use super::map;
 use super::table::{lines, paragraphs, table, titled};
-use super::words::{addresses, age, gpu_hours, known, rounded, run_time, source_kind, tally};
+use super::words::{
+    addresses, age, gpu_hours, known, noticeable, rounded, run_time, source_kind, tally, to_the_second,
+};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{live, owned, places};
 use crate::model::text::{joined, plural};
@@ -28,7 +30,7 @@ pub fn text(snapshot: &Snapshot, whole: &Snapshot, alerts: &[Alert], length: Len
     let crowded = length == Length::Brief && places(snapshot).nth(BRIEF_ADDRESSES).is_some();
     let (running, others): (Vec<_>, Vec<_>) = snapshot.tasks.iter().partition(|task| task.state == TaskState::Running);
     let waiting: Vec<_> = snapshot.jobs.iter().filter(|job| job.counts.pending > 0).collect();
-    let mut holders: Vec<_> = snapshot.jobs.iter().filter(|job| job.gpu_hours_held > Some(0.0)).collect();
+    let mut holders: Vec<_> = snapshot.jobs.iter().filter(|job| noticeable(job.gpu_hours_held).is_some()).collect();
     holders.sort_by(|a, b| b.gpu_hours_held.partial_cmp(&a.gpu_hours_held).unwrap_or(std::cmp::Ordering::Equal));
     // A brief text asks for no waiting or ended tasks, so it is no news that they were left out.
     let cut =
@@ -59,7 +61,7 @@ fn heading(snapshot: &Snapshot) -> String {
     let summary = &snapshot.summary;
     let source = &summary.source;
     let manager = known(source.manager.as_ref().map(|manager| format!(", {manager}")));
-    let time = Time(snapshot.taken_at.0 / 1000 * 1000);
+    let time = to_the_second(snapshot.taken_at);
     let title = format!("gpudeck  {} ({}{manager})  {time}", source.name, source_kind(source.kind));
 
     let mut executors = live(snapshot).count().to_string();
@@ -75,8 +77,9 @@ fn heading(snapshot: &Snapshot) -> String {
         tasks += "; the queue is paused";
     }
     let spent = summary.usage;
-    let hours = gpu_hours(spent.gpu_hours_held.filter(|&held| held > 0.0), spent.gpu_hours_used).map(|hours| {
-        hours + &known(spent.gpu_hours_without_task.map(|spare| format!(", {} with no task", rounded(spare))))
+    let hours = gpu_hours(spent.gpu_hours_held, spent.gpu_hours_used).map(|hours| {
+        hours
+            + &known(noticeable(spent.gpu_hours_without_task).map(|spare| format!(", {} with no task", rounded(spare))))
     });
     let facts = [
         ("executors", executors),

@@ -21,6 +21,10 @@ pub fn age(since: Option<Time>, now: Time) -> String {
     known(since.map(|since| brief(now.since(since))))
 }
 
+pub fn to_the_second(time: Time) -> Time {
+    Time(time.0 / 1000 * 1000)
+}
+
 /// How long a task has run, or ran.
 pub fn run_time(task: &TaskView, now: Time) -> String {
     age(task.started_at, task.ended_at.unwrap_or(now))
@@ -43,9 +47,14 @@ pub fn tally(counts: Counts) -> String {
     joined(states.map(|&state| format!("{} {state}", counts.get(state))), ", ")
 }
 
+/// Too few GPU-hours are noise to a reader. CSV and JSON have them all.
+pub fn noticeable(hours: Option<f64>) -> Option<f64> {
+    hours.filter(|&hours| hours >= 0.01)
+}
+
 /// `2.5 held, 1.25 used`.
 pub fn gpu_hours(held: Option<f64>, used: Option<f64>) -> Option<String> {
-    Some(format!("{} held{}", rounded(held?), known(used.map(|used| format!(", {} used", rounded(used))))))
+    Some(format!("{} held{}", rounded(noticeable(held)?), known(used.map(|used| format!(", {} used", rounded(used))))))
 }
 
 pub fn request_state(state: RequestState) -> &'static str {

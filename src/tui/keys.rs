@@ -158,6 +158,13 @@ mod tests {
             let keys = entry.keys.replace(' ', "` `");
             table += &format!("| {} | `{}` | `{keys}` | {} |\n", entry.group.title(), entry.name, entry.help);
         }
-        assert!(include_str!("../../docs/console.md").contains(&table), "docs/console.md should hold:\n{table}");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/console.md");
+        let manual = std::fs::read_to_string(path).unwrap();
+        let (before, rest) = manual.split_once("| group |").unwrap();
+        let right = format!("{before}{table}\n{}", rest.split_once("\n\n").unwrap().1);
+        if std::env::var_os("GPUDECK_BLESS").is_some() {
+            return std::fs::write(path, right).unwrap();
+        }
+        assert_eq!(manual, right, "run this test with GPUDECK_BLESS=1 to rewrite the table");
     }
 }

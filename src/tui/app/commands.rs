@@ -165,12 +165,15 @@ impl App {
             return self.say(Tone::Warn, READ_ONLY);
         }
         self.sent += 1;
-        self.flights.push((self.sent, in_flight(&command)));
+        // The replay bar shows the result of steering an event log.
+        if matches!(command, Command::View(ViewCommand::Application(_))) || !matches!(command, Command::View(_)) {
+            self.flights.push((self.sent, in_flight(&command)));
+        }
         self.effects.push(Effect::Send(self.sent, command));
     }
 
     pub(super) fn replied(&mut self, number: u64, reply: Result<Reply, Fault>) {
-        self.flights.retain(|(flight, _)| *flight != number);
+        let awaited = self.flights.extract_if(.., |(flight, _)| *flight == number).count() > 0;
         match (&mut self.dialog, &reply) {
             (Some(Dialog::Form(form)), Err(fault)) if form.flight == Some(number) => {
                 (form.flight, form.error) = (None, Some(fault.message.clone()));
@@ -180,7 +183,7 @@ impl App {
             _ => {}
         }
         match reply {
-            Ok(reply) if reply.message.is_empty() => {}
+            Ok(reply) if reply.message.is_empty() || !awaited => {}
             Ok(reply) => self.say(Tone::Good, reply.message),
             Err(fault) => self.say(Tone::Bad, fault.message),
         }

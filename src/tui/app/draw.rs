@@ -4,8 +4,8 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 
 use super::{App, Page, Tab};
-use crate::tui::action::ACTIONS;
-use crate::tui::hit::Pane;
+use crate::tui::action::{ACTIONS, Action};
+use crate::tui::hit::{Hit, Pane};
 use crate::tui::look::canvas::{Canvas, Parts, cells};
 use crate::tui::look::theme::Tone;
 use crate::tui::pages::help;
@@ -54,7 +54,9 @@ impl App {
             }
             None => {
                 let (lit, focus) = (self.item().filter(|_| !self.still), Some(self.focus).filter(|_| !self.still));
-                for (pane, area) in self.arrange(area) {
+                let mut places = self.arrange(area);
+                self.draw_events(canvas, &mut places);
+                for (pane, area) in places {
                     let (board, focused) = (&self.board, focus == Some(pane));
                     let lit = lit.as_ref().filter(|_| !focused);
                     match pane {
@@ -65,6 +67,20 @@ impl App {
                 }
             }
         }
+    }
+
+    /// The latest events take room that the pending tasks don't need. They are only to look at: a click opens their view.
+    fn draw_events(&mut self, canvas: &mut Canvas, places: &mut [(Pane, Rect)]) {
+        let [_, .., (Pane::Table(Sheet::Pending), pending)] = places else { return };
+        let kept = pending.height / 2;
+        if kept < 7 || self.tables[Sheet::Pending].len() + 3 > kept.into() {
+            return;
+        }
+        let (area, hits) = (pending.below(kept), canvas.hits.len());
+        pending.height = kept;
+        self.latest.refresh(&self.board, &self.filter);
+        self.latest.draw(canvas, area, &self.board, false, None);
+        canvas.hits.splice(hits.., [(area, Hit::Action(Action::Events))]);
     }
 
     fn arrange(&mut self, area: Rect) -> Vec<(Pane, Rect)> {

@@ -21,7 +21,7 @@ use super::look::theme::{Themes, Tone};
 use super::look::words::Filter;
 use super::map::Map;
 use super::pages::{details::Details, logs::Logs, scroll::Scroll, timeline::Timeline};
-use super::table::{Sheet, Tables};
+use super::table::{Sheet, Table, Tables};
 use super::{Options, watched};
 use crate::model::{Fault, Stream, TaskState};
 use crate::wire::{self, Command, Frame, LogChunk, Reply, Selection, SettingView, TimelineQuery};
@@ -102,6 +102,8 @@ pub struct App {
     pages: Vec<Page>,
     map: Map,
     tables: Tables,
+    /// The events on the first screen, which stay at the newest whatever is done in their own view.
+    latest: Table,
     timeline: Timeline,
     filter: Filter,
     /// The filter being typed.
@@ -133,6 +135,7 @@ impl App {
             pages: Vec::new(),
             map: Map::default(),
             tables: Tables::default(),
+            latest: Table::of(Sheet::Events),
             timeline: Timeline::default(),
             filter: Filter::default(),
             typing: None,
@@ -164,7 +167,7 @@ impl App {
             Event::Frame(Err(fault)) => self.lose(fault.message),
             Event::Found(frame) => self.board.take_found(self.search().map(|_| frame)),
             Event::Replied(number, reply) => self.replied(number, reply),
-            Event::Timeline(answer) => self.timeline.take(answer.map_err(words)),
+            Event::Timeline(answer) => self.timeline.take(&self.board, answer.map_err(words)),
             Event::Settings(answer) => {
                 self.board.settings = Some(answer.map_err(words));
                 self.board.version += 1;
@@ -193,6 +196,8 @@ impl App {
             let applications = &self.board.summary().source.applications;
             if !applications.is_empty() && !applications.iter().any(|application| application.chosen) {
                 self.show(Tab::Table(Sheet::Applications));
+            } else if self.board.is_over() && !self.still {
+                self.show(Tab::Timeline);
             }
         }
     }

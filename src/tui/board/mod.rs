@@ -124,6 +124,11 @@ impl Board {
         &self.snapshot.summary
     }
 
+    /// An event log at its end, with nothing left on the map.
+    pub fn is_over(&self) -> bool {
+        self.slots.groups.is_empty() && self.summary().replay.is_some_and(|replay| self.now >= replay.end)
+    }
+
     pub fn slot(&self, at: usize) -> Slot<'_> {
         self.slots.get(&self.snapshot, at)
     }

@@ -134,7 +134,7 @@ impl Confirm {
         let theme = canvas.theme;
         let Some(question) = self.deed.question(board) else {
             self.shown = None;
-            let body = window(canvas, area, Tone::Accent, "Nothing to do", 1, "Close", self.go);
+            let body = window(canvas, area, Tone::Accent, "Nothing to do", 1, None, self.go);
             canvas.text(body, Tone::Text, "It ended while you were deciding.");
             return;
         };
@@ -151,7 +151,7 @@ impl Confirm {
             lines.push(vec![theme.say(Tone::Dim, format!("  and {} more", count(more as u64)))]);
         }
         let tone = if matches!(self.deed, Deed::Kill { .. } | Deed::Cancel(_)) { Tone::Bad } else { Tone::Warn };
-        let body = window(canvas, area, tone, &question.title, cells(lines.len()), question.verb, self.go);
+        let body = window(canvas, area, tone, &question.title, cells(lines.len()), Some(question.verb), self.go);
         (0..body.height).zip(&lines).for_each(|(y, line)| _ = canvas.line(body.row(y), line));
         self.shown = Some(question.command);
     }

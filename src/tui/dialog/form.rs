@@ -184,7 +184,8 @@ impl Form {
             None => (Tone::Dim, self.remark.as_str()),
         };
         let (remark, count) = (wrapped(words, text_width(area)), self.fields.len());
-        let body = window(canvas, area, Tone::Accent, &self.title, cells(count + 1 + remark.len()), self.verb, true);
+        let body =
+            window(canvas, area, Tone::Accent, &self.title, cells(count + 1 + remark.len()), Some(self.verb), true);
         let page = usize::from(body.height).saturating_sub(remark.len()).clamp(1, count);
         let top = scrolled(0, self.at, count, page);
         for (y, (at, field)) in (0..).zip(self.fields.iter().enumerate().skip(top).take(page)) {

@@ -76,7 +76,8 @@ fn text_width(area: Rect) -> u16 {
 }
 
 /// Draws a dialog's box and buttons around `lines` lines of text, and returns the room for those.
-fn window(canvas: &mut Canvas, area: Rect, tone: Tone, title: &str, lines: u16, verb: &str, go: bool) -> Rect {
+/// With no `verb` it can only be closed.
+fn window(canvas: &mut Canvas, area: Rect, tone: Tone, title: &str, lines: u16, verb: Option<&str>, go: bool) -> Rect {
     let theme = canvas.theme;
     let (width, height) = (text_width(area) + 6, lines.saturating_add(5));
     let area =
@@ -88,7 +89,10 @@ fn window(canvas: &mut Canvas, area: Rect, tone: Tone, title: &str, lines: u16, 
         true => theme.chip(tone, format!("[▸{label} ]")),
         false => theme.say(Tone::Text, format!("[ {label} ]")),
     };
-    let buttons = [button("Cancel", !go, Tone::Accent), button(verb, go, tone)];
+    let buttons = match verb {
+        Some(verb) => vec![button("Cancel", !go, Tone::Accent), button(verb, go, tone)],
+        None => vec![button("Close", true, tone)],
+    };
     let mut line =
         inside.row(inside.height.saturating_sub(1)).after(inside.width.saturating_sub(spans_width(&buttons) + 2));
     for (button, go) in buttons.into_iter().zip([false, true]) {

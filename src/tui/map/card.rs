@@ -37,7 +37,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, cursor:
 
     let measured = slot.busy().is_some();
     let tone = if !measured {
-        Tone::Dim
+        Tone::Accent
     } else if slot.is_wasted() {
         Tone::Warn
     } else {

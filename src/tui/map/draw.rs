@@ -47,8 +47,11 @@ impl Map {
         let inside = canvas.pane(area, focused, "Executors", &tally, &note);
         canvas.hits.push((area, Hit::Pane(Pane::Map)));
         if self.groups.is_empty() {
-            let words =
-                if board.slots.groups.is_empty() { "no executor is running" } else { "nothing matches the filter" };
+            let words = match board.slots.groups.len() {
+                0 if board.is_over() => "the log ends here, with no executor left",
+                0 => "no executor is running",
+                _ => "nothing matches the filter",
+            };
             return canvas.placard(inside.padded(), Tone::Dim, words);
         }
         self.scroll(inside.height.into());

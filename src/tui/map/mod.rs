@@ -64,7 +64,7 @@ impl Map {
     /// Lays the map out within `height` lines if it can, and returns how many it takes. With no
     /// `history` to show, cards have no graph.
     pub fn lay_out(&mut self, width: u16, height: u16, history: bool) -> u16 {
-        self.contents.tallest_graph = if history { 5 } else { 0 };
+        self.contents.tallest_graph = if history && self.contents.graphable { 5 } else { 0 };
         self.plan = Plan::best(&self.contents, self.zoom, width.min(10_000), height);
         cells(self.plan.height())
     }

@@ -4,6 +4,7 @@
 use crate::tui::board::Board;
 use crate::tui::look::canvas::cells;
 use crate::tui::look::words::width;
+use crate::wire::Ability;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Zoom {
@@ -31,10 +32,14 @@ const CARD: u16 = 25;
 pub struct Contents {
     /// How many addresses each group has.
     pub sizes: Vec<usize>,
+    /// The most that any executor has.
+    pub largest_executor: Option<usize>,
     pub id_width: u16,
     pub host_width: u16,
     pub address_width: u16,
     pub measured: bool,
+    /// Whether the source knows anything that a graph could show.
+    pub graphable: bool,
     pub tallest_graph: u16,
 }
 
@@ -44,10 +49,12 @@ impl Contents {
         let ids = groups().filter(|group| !group.spare).map(|group| width(group.id(&board.snapshot)));
         Self {
             sizes: groups().map(|group| group.slots.len()).collect(),
+            largest_executor: groups().filter(|group| !group.spare).map(|group| group.slots.len()).max(),
             id_width: ids.max().unwrap_or(1).min(10),
             host_width: groups().map(|group| width(group.host(&board.snapshot))).max().unwrap_or(0).min(20),
             address_width: board.slots.label_width.min(12),
             measured: board.slots.measured,
+            graphable: board.slots.measured || !board.summary().source.cannot.contains_key(&Ability::TaskAddresses),
             tallest_graph: 0,
         }
     }
@@ -72,12 +79,18 @@ pub struct Plan {
 impl Plan {
     /// The closest zoom that fits, or the one that the user chose.
     pub fn best(contents: &Contents, chosen: Option<Zoom>, room: u16, height: u16) -> Self {
-        let plan = |zoom| Self::new(contents, zoom, room, height.into());
+        let largest = contents.sizes.iter().copied().fold(1, usize::max);
+        // Columns as wide as the executors, with a worker's spares wrapped to match, unless that is too tall.
+        let plan = |zoom| {
+            let sized_for = |addresses| Self::new(contents, zoom, addresses, room, height.into());
+            let narrow = contents.largest_executor.filter(|size| (1..largest).contains(size)).map(sized_for);
+            narrow.filter(|plan| plan.height() <= height.into()).unwrap_or_else(|| sized_for(largest))
+        };
         let fitting = || Zoom::ALL.into_iter().map(plan).find(|plan| plan.height() <= height.into());
         chosen.map(plan).or_else(fitting).unwrap_or_else(|| plan(Zoom::Cells))
     }
 
-    fn new(contents: &Contents, zoom: Zoom, room: u16, height: usize) -> Self {
+    fn new(contents: &Contents, zoom: Zoom, largest: usize, room: u16, height: usize) -> Self {
         let names = contents.id_width + contents.host_width.min(room / 5) + 3;
         let beside_bar = contents.address_width + 4 + if contents.measured { READINGS } else { 0 };
         // The label beside a group, the least and most width of an address, and the gap between columns.
@@ -87,7 +100,7 @@ impl Plan {
             Zoom::Lines => (names + 2, 4 + u16::from(contents.measured), 18, 1),
             Zoom::Cells => (0, 1, 1, 1),
         };
-        let (label_width, largest) = (label_width.min(room / 2), contents.sizes.iter().copied().fold(1, usize::max));
+        let label_width = label_width.min(room / 2);
         let fitting = usize::from(((room - label_width) / least).max(1));
         let per_line = largest.div_ceil(largest.div_ceil(fitting));
         let narrowest = label_width + cells(per_line) * least;

@@ -1,9 +1,10 @@
-//! A timeline's spans, sorted into one lane for each address. Tasks that share an address lie on
-//! tracks of their own.
+//! A timeline's spans, sorted into one lane for each address, or for each executor where tasks'
+//! addresses are unknown. Tasks that share a lane lie on tracks of their own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::model::Time;
+use crate::tui::look::canvas::cells;
 use crate::tui::look::words::{self, natural};
 use crate::wire::Span;
 
@@ -21,11 +22,11 @@ pub fn end(span: &Span) -> Time {
     span.to.unwrap_or(Time(i64::MAX))
 }
 
-pub fn lanes(mut spans: Vec<Span>) -> Vec<Lane> {
+pub fn lanes(mut spans: Vec<Span>, by_executor: bool) -> Vec<Lane> {
     spans.sort_by_key(|span| span.from);
     let mut lanes: HashMap<String, Lane> = HashMap::new();
     for span in spans {
-        let place = match &span.address {
+        let place = match span.address.as_ref().filter(|_| !by_executor) {
             Some(address) => words::address(&span.resource, &address.0),
             None => format!("executor {}", span.executor),
         };
@@ -54,11 +55,33 @@ impl Lane {
         })
     }
 
+    /// Each task with its first row and height among `rows`. It is as tall as its share, and takes the
+    /// first rows that are free when it starts, or fewer, or else those that come free soonest.
+    pub fn stacked(&self, rows: u16) -> Vec<(&Span, u16, u16)> {
+        let addresses = self.owned.iter().map(|span| &span.address).collect::<HashSet<_>>().len().max(1);
+        let (mut tasks, mut free_from) = (self.tasks().collect::<Vec<_>>(), vec![Time(i64::MIN); rows.into()]);
+        tasks.sort_by_key(|span| span.from);
+        let mut placed = Vec::new();
+        for span in tasks {
+            let part = (span.share.unwrap_or(0.0) / addresses as f64).min(1.0);
+            let wanted = ((part * f64::from(rows) + 1e-6) as usize).max(1);
+            let free = |height| {
+                Some((free_from.windows(height).position(|rows| rows.iter().all(|&row| row <= span.from))?, height))
+            };
+            let soonest = || (0..free_from.len()).min_by_key(|&row| free_from[row]).map(|row| (row, 1));
+            let Some((top, height)) = (1..=wanted).rev().find_map(free).or_else(soonest) else { break };
+            free_from[top..top + height].iter_mut().for_each(|row| *row = end(span).max(*row));
+            placed.push((span, cells(top), cells(height)));
+        }
+        placed
+    }
+
     /// The part of its owned time that tasks held, weighted by share.
     pub fn held(&self, from: Time, to: Time) -> Option<f64> {
         let length = |span: &Span| end(span).min(to).since(span.from.max(from)).as_secs_f64();
         let owned: f64 = self.owned.iter().map(length).sum();
-        let held: f64 = self.tasks().map(|span| length(span) * span.share.unwrap_or(1.0).min(1.0)).sum();
+        let share = |span: &Span| span.share.unwrap_or(1.0).min(if span.address.is_some() { 1.0 } else { f64::MAX });
+        let held: f64 = self.tasks().map(|span| length(span) * share(span)).sum();
         (owned > 0.0).then(|| (held / owned).min(1.0) + 0.0)
     }
 }

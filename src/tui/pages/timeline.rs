@@ -22,7 +22,7 @@ use crate::wire::{self, Ability, Span, TimelineQuery};
 const LENGTHS: [i64; 17] =
     [1, 2, 5, 10, 30, 60, 120, 300, 900, 1800, 3600, 10_800, 21_600, 43_200, 86_400, 604_800, 2_592_000];
 const MOST_SPANS: usize = 20_000;
-const MOST_TRACKS: usize = 4;
+const MOST_TRACKS: usize = 16;
 
 #[derive(Default)]
 pub struct Timeline {
@@ -76,8 +76,7 @@ impl Timeline {
             Some(replay) => (board.now.0 - replay.start.0).max(1000),
             None => {
                 let oldest = board.snapshot.executors.iter().filter_map(|executor| executor.started_at).min();
-                let age = oldest.map_or(0, |oldest| (board.now.0 - oldest.0) / 1000).clamp(60, 3600);
-                LENGTHS.into_iter().find(|&length| length >= age).unwrap_or(age) * 1000
+                oldest.map_or(0, |oldest| board.now.0 - oldest.0).clamp(30_000, 3_600_000)
             }
         });
         let to = self.edge.map_or(board.now, |edge| edge.min(board.now));
@@ -97,10 +96,12 @@ impl Timeline {
         })
     }
 
-    pub fn take(&mut self, answer: Result<wire::Timeline, String>) {
+    pub fn take(&mut self, board: &Board, answer: Result<wire::Timeline, String>) {
+        let by_executor = board.summary().source.cannot.contains_key(&Ability::TaskAddresses);
         self.waiting = false;
         let keep = |timeline: wire::Timeline| {
-            (self.lanes, self.whole_from, self.made_for) = (lanes(timeline.spans), timeline.whole_from, None);
+            (self.lanes, self.whole_from, self.made_for) =
+                (lanes(timeline.spans, by_executor), timeline.whole_from, None);
         };
         self.fault = answer.map(keep).err();
     }
@@ -173,12 +174,9 @@ impl Timeline {
         draw_ticks(canvas, chart.row(0), axis);
         canvas.text(inside.row(0).after(label_width + self.columns + 1), Tone::Dim, "HELD");
         let body = inside.band(1, inside.height.saturating_sub(2));
-        let lane_height = (usize::from(body.height) / self.shown.len()).clamp(1, MOST_TRACKS + 1);
-        self.page = usize::from(body.height) / lane_height;
-        self.top = scrolled(self.top, self.at, self.shown.len(), self.page);
-        for (y, at) in (0..body.height).step_by(lane_height).zip(self.top..self.shown.len()) {
-            let band = body.band(y, cells(lane_height - usize::from(lane_height > 1)));
-            let (lane, place) = (&self.lanes[self.shown[at]], band.part(label_width, self.columns));
+        for (at, band) in self.bands(body) {
+            let lane = &self.lanes[self.shown[at]];
+            let place = band.part(label_width, self.columns);
             let (mark, tone) = if at == self.at { ("▸", Tone::Accent) } else { (" ", Tone::Text) };
             canvas.text(band.part(0, label_width - 1), tone, &format!("{mark}{}", lane.label));
             draw_lane(canvas, place, lane, axis, board.now);
@@ -193,6 +191,24 @@ impl Timeline {
         }
         canvas.line(inside.row(inside.height.saturating_sub(1)).padded(), &self.caption(theme, board, axis));
         canvas.scrollbar(area, self.top, self.page, self.shown.len());
+    }
+
+    /// The lanes in view, by place. With room, each has a line for every track and a blank one below it.
+    fn bands(&mut self, body: Rect) -> Vec<(usize, Rect)> {
+        let (room, count) = (usize::from(body.height), self.shown.len());
+        let tracks = |at: usize| self.lanes[self.shown[at]].tracks.len().min(MOST_TRACKS);
+        let fits =
+            |&least: &usize| count <= room && (0..count).map(|at| tracks(at).max(least) + 1).sum::<usize>() <= room + 1;
+        let (least, pitch) = ((1..=4).rev().find(fits), (room / count).max(1));
+        self.page = if least.is_some() { count } else { room / pitch };
+        self.top = scrolled(self.top, self.at, count, self.page);
+        let band = |y: &mut u16, at| {
+            let height = tracks(at).clamp(least.unwrap_or((pitch - 1).max(1)), least.map_or(pitch, |_| MOST_TRACKS));
+            let band = body.band(*y, cells(height));
+            *y += cells(least.map_or(pitch, |_| height + 1));
+            Some((at, band))
+        };
+        (self.top..count).take(self.page).scan(0, band).collect()
     }
 
     /// Who is under the cursor, and any gap in what is known.
@@ -249,27 +265,22 @@ fn draw_lane(canvas: &mut Canvas, area: Rect, lane: &Lane, axis: Axis, now: Time
     for place in lane.owned.iter().filter_map(|span| axis.place(area, span, now)) {
         canvas.fill(place, "·", theme.style(Tone::Border));
     }
-    for (track, spans) in lane.tracks.iter().enumerate().rev() {
-        for span in spans {
-            let Some(place) = axis.place(area, span, now) else { continue };
-            // A task is as tall as its share, where the lane has the height.
-            let height = (span.share.unwrap_or(0.0).min(1.0) * f64::from(area.height)).floor().max(1.0) as u16;
-            let top =
-                (cells(track).saturating_mul(height) % area.height.max(1)).min(area.height.saturating_sub(height));
-            let place = place.band(top, height);
-            let task = span.task.as_deref().unwrap_or("");
-            let job =
-                task.split('.').next().unwrap_or("").bytes().fold(0, |sum, byte| (sum * 10 + usize::from(byte)) % 840);
-            let labels = [format!("{task} {}", span.name.as_deref().unwrap_or("")), task.into()];
-            let label = labels.iter().find(|label| width(label) < place.width);
-            canvas.block(place, theme.hue(job), label.map_or("", String::as_str));
-            let last = place.after(place.width.saturating_sub(1));
-            if matches!(span.state, Some(TaskState::Failed | TaskState::Lost)) {
-                canvas.fill(last, "×", theme.chip(Tone::Bad, "").style);
-            } else if span.to.is_some() && place.width > 2 {
-                // A narrower last cell parts it from a neighbour of the same colour.
-                canvas.fill(last, "▊", Style::reset().fg(theme.hue(job)).bg(theme.background));
-            }
+    // Where they must overlap, the earlier task lies on top.
+    for (span, top, height) in lane.stacked(area.height).into_iter().rev() {
+        let Some(place) = axis.place(area.band(top, height), span, now) else { continue };
+        let (task, name) = (span.task.as_deref().unwrap_or(""), span.name.as_deref().unwrap_or(""));
+        // Spark's task ids don't name their stage.
+        let job = task.split_once('.').map_or(name, |(job, _)| job);
+        let hue = theme.hue(job.bytes().fold(0, |sum, byte| (sum * 10 + usize::from(byte)) % 840));
+        let labels = [format!("{task} {name}"), task.into()];
+        let label = labels.iter().find(|label| width(label) < place.width);
+        canvas.block(place, hue, label.map_or("", String::as_str));
+        let last = place.after(place.width.saturating_sub(1));
+        if matches!(span.state, Some(TaskState::Failed | TaskState::Lost)) {
+            canvas.fill(last, "×", theme.chip(Tone::Bad, "").style);
+        } else if span.to.is_some() && place.width > 2 {
+            // A narrower last cell parts it from a neighbour of the same colour.
+            canvas.fill(last, "▊", Style::reset().fg(hue).bg(theme.background));
         }
     }
 }

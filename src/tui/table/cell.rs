@@ -129,6 +129,7 @@ impl Cell<'_> {
         let bar = area.part(0, area.width.saturating_sub(5));
         let style = match self.value {
             Value::Unknown | Value::Count(0) => theme.style(Tone::Dim),
+            Value::Hours(..0.005) => theme.style(Tone::Dim),
             Value::Mark(mark) => theme.on(theme.hue(mark.0)).bold(),
             Value::Meter(fraction) => {
                 canvas.meter(bar, fraction, self.tone);

@@ -110,20 +110,7 @@ pub struct Tables([Table; DESIGNS.len()]);
 
 impl Default for Tables {
     fn default() -> Self {
-        Self(DESIGNS.map(|design| Table {
-            design,
-            sort: None,
-            rows: Vec::new(),
-            unfiltered: 0,
-            made_for: None,
-            at: 0,
-            chosen: None,
-            top: 0,
-            page: 0,
-            widths: vec![1; design.columns.len()],
-            widest: vec![0; design.columns.len()],
-            overflow: None,
-        }))
+        Self(DESIGNS.map(|design| Table::of(design.sheet)))
     }
 }
 
@@ -141,6 +128,24 @@ impl std::ops::IndexMut<Sheet> for Tables {
 }
 
 impl Table {
+    pub fn of(sheet: Sheet) -> Self {
+        let design = DESIGNS[sheet as usize];
+        Self {
+            design,
+            sort: None,
+            rows: Vec::new(),
+            unfiltered: 0,
+            made_for: None,
+            at: 0,
+            chosen: None,
+            top: 0,
+            page: 0,
+            widths: vec![1; design.columns.len()],
+            widest: vec![0; design.columns.len()],
+            overflow: None,
+        }
+    }
+
     /// Brings the rows up to date. It costs nothing when neither the board nor the filter changed.
     pub fn refresh(&mut self, board: &Board, filter: &Filter) {
         if self.made_for.as_ref().is_some_and(|(version, old)| *version == board.version && old == filter) {

@@ -54,7 +54,10 @@ pub const SETTINGS: Design = Design {
             let setting = &settings(board)[row];
             text(&setting.value).toned(if setting.origin == "default" { Tone::Text } else { Tone::Accent })
         }),
-        column("FROM", Words(14), 0, |board, row| text(&settings(board)[row].origin).toned(Tone::Dim)),
+        column("FROM", Words(14), 0, |board, row| {
+            // The details have a file's whole path.
+            remark(settings(board)[row].origin.rsplit('/').next()).toned(Tone::Dim)
+        }),
     ],
 };
 

@@ -135,12 +135,12 @@ pub const PENDING: Design = Design {
         }),
         JOB_NAME,
         column("COUNT", Figure, 4, |board, row| Value::Count(board.job(row).counts.pending).into()),
-        Column { spare: 2, ..NEEDS },
+        NEEDS,
         PRIORITY,
-        column("WAITED", Figure, 3, |board, row| {
+        column("WAITED", Figure, 2, |board, row| {
             known(board.job(row).submitted_at.map(|submitted| Value::Span(board.now.since(submitted))))
         }),
-        column("WHY", Prose(44), 0, |board, row| {
+        column("WHY", Prose(40), 0, |board, row| {
             known(board.job(row).reason.as_deref().map(|reason| Value::Text(reason.into()))).toned(Tone::Warn)
         }),
     ],
@@ -179,7 +179,7 @@ pub const JOBS: Design = Design {
         Column { spare: 6, ..NEEDS },
         Column { spare: 7, ..PRIORITY },
         column("GPU-H", Figure, 5, |board, row| known(board.job(row).gpu_hours_held.map(Value::Hours))),
-        column("USED", Figure, 5, |board, row| known(board.job(row).gpu_hours_used.map(Value::Hours))),
+        column("USED", Figure, 5, |board, row| maybe(board.job(row).gpu_hours_used.map(Value::Hours))),
         column("SUBMITTED", Figure, 9, |board, row| {
             known(board.job(row).submitted_at.map(Value::Clock)).toned(Tone::Dim)
         }),

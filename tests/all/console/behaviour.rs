@@ -211,6 +211,27 @@ fn an_event_log_plays_and_seeks_even_when_read_only() {
 }
 
 #[test]
+fn an_event_logs_timeline_has_a_lane_for_each_executor_and_shows_first_at_its_end() {
+    let mut log = spark_log();
+    Rig::new(log.clone()).press("6").sees("10.0.0.7 executor 1").lacks("10.0.0.7 0");
+    log.executors.drain(..2);
+    log.summary.replay.as_mut().unwrap().end = ago(0);
+    Rig::new(log).sees("Timeline  1m").press("1").sees("the log ends here");
+}
+
+#[test]
+fn tasks_that_share_a_gpu_all_show_on_the_timeline() {
+    let mut rig = Rig::with(node(), options("default", Fallback::FULL), (200, 24));
+    rig.press("6").sees("13.4 sweep").sees("13.5 sweep").sees("17.0 embed").sees("17.1 embed");
+}
+
+#[test]
+fn a_roomy_first_screen_shows_the_latest_events() {
+    let mut rig = Rig::with(node(), options("default", Fallback::FULL), (200, 60));
+    rig.sees("Pending 41").click("executor 3 is draining").lacks("Pending 41").sees("requested r4");
+}
+
+#[test]
 fn a_master_opens_on_its_applications() {
     let mut master = no_gpus();
     let application =

@@ -98,8 +98,12 @@ impl Pty {
         self.master = None;
     }
 
+    pub fn cells(&self) -> vt100::Screen {
+        self.seen.lock().unwrap().parser.screen().clone()
+    }
+
     pub fn screen(&self) -> String {
-        self.seen.lock().unwrap().parser.screen().contents()
+        self.cells().contents()
     }
 
     /// All that the command has written, escape sequences included.

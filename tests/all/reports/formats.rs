@@ -99,10 +99,10 @@ fn whole_shares_print_without_a_fraction() {
 #[test]
 fn the_published_schema_is_the_one_that_the_types_give() {
     let schema = serde_json::to_string_pretty(&report::schema()).unwrap() + "\n";
-    if std::env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
+    if std::env::var_os("GPUDECK_BLESS").is_some() {
         std::fs::write(SCHEMA_FILE, &schema).unwrap();
     }
-    assert!(std::fs::read_to_string(SCHEMA_FILE).unwrap() == schema, "run this test with INSTA_UPDATE=always");
+    assert!(std::fs::read_to_string(SCHEMA_FILE).unwrap() == schema, "run this test with GPUDECK_BLESS=1");
 }
 
 #[test]

@@ -141,6 +141,7 @@ fn the_text_has_one_line_for_a_waiting_array_and_lists_tasks_when_asked() {
     let deck = busy("sweep");
     let text = deck.sh("snapshot").ok();
     assert!(text.contains("2.5-100") && text.contains("1.6 of 2 held") && text.lines().count() < 40, "{text}");
+    assert!(!text.contains("0.000"), "{text}");
     let failed = deck.sh("snapshot --state failed").ok();
     assert!(failed.lines().any(|line| line.contains("1.0") && line.contains("Broken  failed")), "{failed}");
 }
