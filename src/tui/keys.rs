@@ -91,6 +91,11 @@ impl Keymap {
             for name in names.iter().map(|name| if name == " " { "space" } else { name.trim() }) {
                 let key = key_named(name)
                     .ok_or_else(|| fault(format!("{name:?} is not a key; write x, X, ctrl-x, alt-x, f5 or pageup")))?;
+                if let (KeyCode::Char('i' | 'm' | '[' | 'A'..='Z'), KeyModifiers::CONTROL) =
+                    (key.code, key.modifiers - KeyModifiers::SHIFT)
+                {
+                    return Err(fault(format!("a terminal sends {name} as another key; choose a different one")));
+                }
                 if let Some(other) = map.action(key).filter(|&other| other != entry.action) {
                     let other = other.entry().name;
                     return Err(fault(format!(
@@ -143,6 +148,8 @@ mod tests {
             ("kill = \"hyper-x\"", "not a key"),
             ("kill = \"q\"", "the key for quit"),
             ("kill = \"y\"", "the key for drain"),
+            ("kill = \"ctrl-i\"", "as another key"),
+            ("kill = \"ctrl-shift-k\"", "as another key"),
             ("kill = 5", "in quotes"),
             ("quit = []", "needs a key"),
         ] {

@@ -5,9 +5,9 @@ use ratatui::layout::Rect;
 use super::{Cell, Kind, Table, Value};
 use crate::tui::board::{Board, Item};
 use crate::tui::hit::{Hit, Pane, scrolled};
-use crate::tui::look::canvas::{Canvas, Parts};
+use crate::tui::look::canvas::{self, Canvas, Parts};
 use crate::tui::look::theme::Tone;
-use crate::tui::look::words::{count, width};
+use crate::tui::look::words::{count, width, wrapped};
 
 const GAP: u16 = 2;
 
@@ -36,16 +36,26 @@ impl Table {
         if inside.height > 1 {
             self.draw_headings(canvas, inside.row(0).padded());
         }
-        for ((y, at), cells) in (0..).zip(self.top..).zip(&rows) {
-            let (line, selected) = (body.row(y), focused && at == self.at);
+        let (mut y, mut spare) = (0, self.page.saturating_sub(self.len()));
+        for (at, cells) in (self.top..).zip(&rows) {
+            let selected = focused && at == self.at;
+            // Prose that would be cut runs on, while the table has lines to spare.
+            let prose = self.prose(cells).map(|(column, text)| (column, text, wrapped(text, self.widths[column])));
+            let more = prose.as_ref().map(|(.., lines)| lines.len().saturating_sub(1)).filter(|&more| more <= spare);
+            let line = body.band(y, 1 + canvas::cells(more.unwrap_or(0)));
+            (y, spare) = (y + line.height, spare - more.unwrap_or(0));
             let columns = || self.places(line.padded()).map(|(column, place)| (&cells[column], column, place));
             let is_mark = |cell: &Cell| matches!(cell.value, Value::Mark(_));
             for (cell, column, place) in columns().filter(|(cell, ..)| !is_mark(cell)) {
-                cell.draw(canvas, place, design.columns[column].kind == Kind::Figure);
-                if let (Value::Text(text), Kind::Prose(_), true) = (&cell.value, design.columns[column].kind, selected)
-                {
-                    overflow = (cell.width() > place.width).then(|| text.to_string());
+                match prose.as_ref().filter(|prose| prose.0 == column && more.is_some()) {
+                    Some((.., lines)) => {
+                        (0..).zip(lines).for_each(|(y, words)| _ = canvas.text(place.row(y), cell.tone, words))
+                    }
+                    None => cell.draw(canvas, place, design.columns[column].kind == Kind::Figure),
                 }
+            }
+            if selected && more.is_none() {
+                overflow = prose.map(|(_, text, _)| text.to_owned());
             }
             if selected {
                 canvas.text(line, Tone::Accent, "▸");
@@ -59,6 +69,13 @@ impl Table {
         }
         self.overflow = overflow;
         canvas.scrollbar(area, self.top, self.page, self.len());
+    }
+
+    /// A row's prose and its column, if it is too long for that.
+    fn prose<'a>(&self, cells: &'a [Cell]) -> Option<(usize, &'a str)> {
+        let column = self.design.columns.iter().position(|column| matches!(column.kind, Kind::Prose(_)))?;
+        let Value::Text(text) = &cells[column].value else { return None };
+        (1..width(text)).contains(&self.widths[column]).then_some((column, text))
     }
 
     fn draw_headings(&self, canvas: &mut Canvas, line: Rect) {

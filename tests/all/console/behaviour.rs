@@ -232,6 +232,14 @@ fn a_roomy_first_screen_shows_the_latest_events() {
 }
 
 #[test]
+fn a_long_reason_runs_on_where_there_is_room_and_else_shows_when_selected() {
+    let mut rig = Rig::new(node());
+    rig.change(|snapshot| snapshot.jobs[0].reason = Some("a long story ".repeat(6) + "and its end"));
+    rig.lacks("its end").press("backtab").sees("› a long story").sees("its end");
+    rig.press("f").lacks("› a long story").sees("its end").click("after job 12").sees("▸16.0");
+}
+
+#[test]
 fn a_master_opens_on_its_applications() {
     let mut master = no_gpus();
     let application =

@@ -159,6 +159,42 @@ fn hostile_names_arguments_and_logs_stay_text_in_every_view() {
 }
 
 #[test]
+fn the_mouse_a_long_paste_and_the_users_own_keys_work() {
+    let deck = Deck::started(1, "");
+    std::fs::write(deck.home.join("keys.toml"), "submit = \"ctrl-n\"").unwrap();
+    let pty = console(&deck, &[]);
+    let word = "q".repeat(5000);
+    pty.send(&format!("\x0e\x1b[200~sh -c 'echo ${{#0}} letters' {word}\n\x1b[201~\r"))
+        .sees("1 succeeded")
+        .loses("Submit a job");
+    // A click on the third tab.
+    pty.send("\x1b[<0;22;2M\x1b[<0;22;2m").sees("STARTED").send("L").sees("5000 letters");
+}
+
+#[test]
+fn a_log_that_outruns_the_console_shows_its_end_and_a_retry_its_new_output() {
+    let deck = Deck::started(1, "");
+    let pty = console(&deck, &[]);
+    deck.sh("submit -- sh -c 'until [ -e go ]; do sleep 0.05; done; seq $(cat go); echo end of try $GPUDECK_ATTEMPT; false'").ok();
+    pty.sees("A 1.0 ").send("L").sees("nothing on stdout");
+    std::fs::rename(deck.write("count", "1000000"), deck.dir().join("go")).unwrap();
+    pty.sees("end of try 1").sees("1 failed");
+    deck.write("go", "3");
+    pty.send("ry").sees("end of try 2");
+}
+
+#[test]
+fn a_lost_card_and_an_outside_process_show_beside_the_readings_of_the_rest() {
+    let machine = Machine::new("telemetry.interval = \"50ms\"", &cards(3));
+    let pty = Pty::spawn(machine.command("").env("NO_COLOR", "1").env("LC_ALL", "C"));
+    pty.sees("0/3 GPUs held");
+    machine.set(&format!("{}0.utilisation 73\n1.error 15\n2.processes {} 1024\n", cards(3), std::process::id()));
+    pty.sees("73% busy").send("!").until("the loss", line_with(&["lost-gpu", "GPU 1"]));
+    pty.until("the outsider", line_with(&["outside", "GPU 2", &format!("pid {}", std::process::id())]));
+    assert!(pty.written().is_ascii() && !pty.written().contains(";5;"));
+}
+
+#[test]
 fn an_event_log_opens_and_plays() {
     let log = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/spark/recordings/3.5.10/eventlog/static");
     let deck = Deck::new("");
