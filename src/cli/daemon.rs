@@ -16,6 +16,7 @@ use crate::wire::{Command, Status};
 use crate::{process, report, server};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum CoreAction {
     /// Start the core, and return when its first local executors have registered
     #[command(after_help = "Examples:

@@ -16,6 +16,7 @@ use crate::wire::{Command, Selection};
 use crate::{process, report};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ExecutorAction {
     /// Ask for more executors, and print the requests' ids
     #[command(after_help = "Examples:\n  gpudeck executor request\n  gpudeck executor request 2 --gpus 4")]
@@ -148,7 +149,7 @@ fn is_confirmed(refusal: &Fault) -> bool {
 }
 
 async fn list(format: Format, context: &Context) -> Outcome {
-    let selection = Selection { limit: Selection::ALL, per_state: Some(0), ..Selection::default() };
+    let selection = Selection { limit: Selection::ALL, per_state: Some(0), history: Some(0), ..Selection::default() };
     let snapshot = context.core(Role::Viewer).await?.snapshot(selection).await?;
     match format {
         Format::Text => out::write(report::executors(&snapshot))?,

@@ -51,6 +51,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Open the console on a private core with pretend GPUs and small real tasks
     Demo(demo::DemoArgs),

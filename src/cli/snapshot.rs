@@ -173,6 +173,7 @@ impl View {
         Selection {
             limit: if self.all { Selection::ALL } else { self.limit.map_or(usual.limit, |limit| limit as usize) },
             per_state: (!lists_tasks).then_some(0),
+            history: (self.format() == Format::Text && !lists_tasks).then_some(20),
             state: self.state,
             job: self.job.clone(),
             executor: self.executor.clone(),

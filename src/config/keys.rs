@@ -110,7 +110,7 @@ const KEYS: &[Key] = &[
     Key::unset("core.listen", Kind::Checked(host_and_port), "0.0.0.0:7411", "Where the core listens for other hosts. Unset: nowhere, unless the manager needs it."),
     Key::unset("core.advertise", Kind::Checked(host), "login1", "The host name by which executors reach the core. Unset: this host's own."),
     Key::new("retention.age", Kind::Span(1), "30d", "How long ended jobs and their logs are kept."),
-    Key::new("retention.tasks", Kind::Whole(0, i64::MAX as u64), "1000000", "The most ended tasks that are kept."),
+    Key::new("retention.tasks", Kind::Whole(0, i64::MAX as u64), "1000000", "The most ended tasks that are kept, not counting cancelled ones."),
     Key::new("telemetry.interval", Kind::Span(10), "2s", "The time between readings of each GPU."),
     Key::new("telemetry.avoidOutsideProcesses", Kind::Flag, "true", "Start no task on a GPU that an outside compute process is using."),
     Key::new("alerts.idleAfter", Kind::Span(0), "10m", "Warn of a GPU that a task has held idle for this long."),

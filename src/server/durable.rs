@@ -90,8 +90,7 @@ impl Core {
         match self.sched.store(|changes| self.store.write(changes)) {
             Ok(ended) => {
                 ended.iter().for_each(|job| drop(self.payloads.remove(job)));
-                let counts = self.sched.counts();
-                if !ended.is_empty() && counts.total() - counts.unfinished() > self.config.retention_tasks {
+                if !ended.is_empty() && Policy::weight(self.sched.counts()) > self.config.retention_tasks {
                     self.durable.prune_at = self.durable.prune_at.min(Instant::now() + GROUP);
                 }
                 if self.durable.trouble.take().is_some() {

@@ -107,6 +107,7 @@ impl Queries {
                         limit: SAMPLE,
                         state: Some(state),
                         job: Some(job.id.clone()),
+                        history: Some(0),
                         ..Selection::default()
                     };
                     tasks.extend(self.snapshot(selection, false, |snapshot| snapshot.tasks).await?);
@@ -213,16 +214,19 @@ fn complete(live: LiveView, selection: &Selection, history: &History, position: 
         tasks_cut |= cut(&mut ended, each);
         snapshot.tasks.append(&mut ended);
     }
+    let (past, mut jobs_cut) = (selection.history.unwrap_or(limit).min(limit), false);
     if selection.state.is_none_or(TaskState::has_ended) {
         let live: HashSet<String> = snapshot.jobs.iter().map(|job| job.id.clone()).collect();
-        let ended = history.ended_jobs(selection, (limit + 1).saturating_sub(live.len()))?;
+        let mut ended = history.ended_jobs(selection, (limit + 1).saturating_sub(live.len()).min(past + 1))?;
+        jobs_cut = cut(&mut ended, past);
         snapshot.jobs.extend(ended.iter().map(JobRecord::view).filter(|job| !live.contains(&job.id)));
     }
+    snapshot.events.drain(..snapshot.events.len().saturating_sub(past));
     let lists = [
         ("executors", cut(&mut snapshot.executors, limit)),
         ("requests", cut(&mut snapshot.requests, limit)),
         ("tasks", cut(&mut snapshot.tasks, limit) || tasks_cut),
-        ("jobs", cut(&mut snapshot.jobs, limit)),
+        ("jobs", cut(&mut snapshot.jobs, limit) || jobs_cut),
     ];
     snapshot.summary.cut = lists.into_iter().filter(|&(_, cut)| cut).map(|(name, _)| name.into()).collect();
     Ok(snapshot)

@@ -17,6 +17,13 @@ pub struct Policy {
     pub tasks: u64,
 }
 
+impl Policy {
+    /// Cancelled tasks don't count: cancelling a huge array must not push out every older job.
+    pub fn weight(counts: Counts) -> u64 {
+        counts.succeeded + counts.failed + counts.lost
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Pruned {
     pub counts: Counts,
@@ -34,7 +41,7 @@ impl Store {
         let oldest: Vec<JobRecord> =
             all(&db, "SELECT record FROM jobs WHERE ended_at > 0 ORDER BY ended_at, id LIMIT ?", [JOBS_A_STEP])?;
         for job in oldest {
-            let others = (meta.counts.total() - meta.counts.unfinished()).saturating_sub(job.counts.total());
+            let others = Policy::weight(meta.counts).saturating_sub(Policy::weight(job.counts));
             if job.ended_at >= Some(policy.before) && others < policy.tasks {
                 break;
             }

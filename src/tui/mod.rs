@@ -36,7 +36,7 @@ use look::theme::Themes;
 
 /// What the console watches: every executor and running task, and the ends of the long lists.
 pub fn watched() -> Selection {
-    Selection { limit: 50_000, per_state: Some(500), ..Selection::default() }
+    Selection { limit: 50_000, per_state: Some(500), history: Some(500), ..Selection::default() }
 }
 
 pub struct Options {

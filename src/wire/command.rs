@@ -1,7 +1,7 @@
 //! Every change that a client can ask for.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use schemars::JsonSchema;
@@ -164,13 +164,6 @@ impl From<&str> for OsText {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a string or an array of bytes")]
-enum Spelling {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
 impl Serialize for OsText {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self.0.to_str() {
@@ -182,10 +175,8 @@ impl Serialize for OsText {
 
 impl<'de> Deserialize<'de> for OsText {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(Self(match Spelling::deserialize(from)? {
-            Spelling::Text(text) => text.into(),
-            Spelling::Bytes(bytes) => OsString::from_vec(bytes),
-        }))
+        // JSON gives either spelling as bytes. A C string also refuses a NUL, as the kernel would.
+        Ok(Self(OsString::from_vec(CString::deserialize(from)?.into_bytes())))
     }
 }
 
@@ -194,7 +185,7 @@ impl JsonSchema for OsText {
         "OsText".into()
     }
 
-    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        Spelling::json_schema(generator)
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": ["string", "array"], "items": {"type": "integer", "minimum": 1, "maximum": 255}})
     }
 }

@@ -17,6 +17,8 @@ pub struct Selection {
     /// A further limit on the pending tasks listed, and on the ended ones. With it, every running
     /// task is listed up to `limit` and a long queue doesn't crowd out the ended.
     pub per_state: Option<usize>,
+    /// A further limit on the ended jobs listed, and on the events.
+    pub history: Option<usize>,
     /// Only tasks in this state, and jobs that have one.
     pub state: Option<TaskState>,
     /// Only this job and its tasks.
@@ -29,7 +31,7 @@ pub struct Selection {
 
 impl Default for Selection {
     fn default() -> Self {
-        Self { limit: 1000, per_state: None, state: None, job: None, executor: None, name: None }
+        Self { limit: 1000, per_state: None, history: None, state: None, job: None, executor: None, name: None }
     }
 }
 

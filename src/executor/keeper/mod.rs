@@ -4,6 +4,7 @@
 //! orphan moved to. "No child is left" therefore means that the task's addresses are free. If its
 //! owner dies, it stops the task before it exits. It is reused from task to task.
 
+mod environment;
 mod output;
 mod spawn;
 
@@ -58,6 +59,9 @@ pub enum FromKeeper {
 /// When a whole job or host is sent SIGTERM, the task may get its own first.
 const SIGNAL_LAG: Duration = Duration::from_millis(50);
 
+/// Large enough that the allocator maps it, so only the pages that are used cost anything.
+const BUFFER: usize = 1 << 18;
+
 struct Keeper {
     owner: UnixStream,
     unread: Vec<u8>,
@@ -65,18 +69,23 @@ struct Keeper {
     /// Why it will exit after this task: its owner is gone, or it was told to by a signal.
     quitting: Option<&'static str>,
     buffer: Vec<u8>,
+    prepared: Option<spawn::Prepared>,
 }
 
 /// Serves `owner` until that hangs up, or one of `endings` arrives.
 pub fn keep(owner: UnixStream, endings: &[i32]) -> io::Result<()> {
     set_child_subreaper(Some(getpid()))?;
     let signals = signal_pipe(&[endings, &[libc::SIGCHLD]].concat())?;
-    let mut keeper = Keeper { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; 1 << 16] };
+    let mut keeper =
+        Keeper { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; BUFFER], prepared: None };
     while keeper.quitting.is_none() {
         match keeper.message()? {
             Some(ToKeeper::Run(order)) => {
                 let end = keeper.run(&order)?;
                 keeper.say(&FromKeeper::Ended(end));
+                if matches!(order.setting, Setting::Caller { .. }) {
+                    break;
+                }
             }
             // Meant for a task that has just ended.
             Some(_) => {}
@@ -140,7 +149,7 @@ impl Keeper {
 
     fn run(&mut self, order: &Order) -> io::Result<End> {
         let began = Instant::now();
-        let (code, cause, log_fault) = match spawn::start(order) {
+        let (code, cause, log_fault) = match spawn::start(order, &mut self.prepared) {
             Ok((child, mut plumbing)) => {
                 let (code, cause) = self.supervise(order, child, &mut plumbing)?;
                 (code, cause, plumbing.finish(&mut self.buffer))

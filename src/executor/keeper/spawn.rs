@@ -7,10 +7,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use rustix::process::Pid;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
+use super::environment::Environment;
 use super::output::Plumbing;
 use super::{Order, Setting};
 use crate::model::{Address, GPU};
@@ -22,44 +25,55 @@ const NOT_FOUND: i32 = 127;
 const NOT_RUNNABLE: i32 = 126;
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The child and what carries its input and output, or an exit code and the reason.
-pub fn start(order: &Order) -> Result<(Pid, Plumbing), (i32, String)> {
-    let unfit = |error: &dyn std::fmt::Display| (NOT_RUNNABLE, format!("cannot start: {error}"));
-    let program: Program = serde_json::from_str(order.launch.program.get()).map_err(|error| unfit(&error))?;
-    let container = matches!(order.setting, Setting::Logged { container: true, .. });
+fn unfit(error: impl std::fmt::Display) -> (i32, String) {
+    (NOT_RUNNABLE, format!("cannot start: {error}"))
+}
+
+/// A program, with the part of its environment that all of its tasks share.
+pub struct Prepared {
+    text: Arc<RawValue>,
+    program: Program,
+    environment: Environment,
+}
+
+impl Prepared {
+    fn new(order: &Order) -> Result<Self, (i32, String)> {
+        let text = order.launch.program.clone();
+        let mut program: Program = serde_json::from_str(text.get()).map_err(unfit)?;
+        if matches!(order.setting, Setting::Logged { container: true, .. }) {
+            (program.directory, program.inherited) = (None, Vec::new());
+        }
+        let local = std::env::vars_os().filter(|(name, _)| program.directory.is_none() && name != TOKEN_VARIABLE);
+        let local: Vec<OsText> = local.map(|(name, value)| OsText::variable(name, value)).collect();
+        let environment =
+            Environment::new(local.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)));
+        Ok(Self { text, program, environment })
+    }
+}
+
+/// The child and what carries its input and output, or an exit code and the reason. `last` saves
+/// preparing the same program for each of a job's tasks.
+pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Plumbing), (i32, String)> {
+    let same = last.take().filter(|last| last.text.get() == order.launch.program.get());
+    let Prepared { program, environment, .. } = &*last.insert(same.map_or_else(|| Prepared::new(order), Ok)?);
     let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
-    let (name, rest) = args.split_first().ok_or_else(|| unfit(&"its command is not in the store"))?;
-    let directory = program.directory.as_ref().filter(|_| !container).map_or(Path::new("."), |text| Path::new(&text.0));
+    let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
+    let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
     let own = own_variables(order);
-    let mut local: Vec<OsText> = Vec::new();
-    if container || program.directory.is_none() {
-        local.extend(std::env::vars_os().map(|(name, value)| OsText::variable(name, value)));
-    }
-    let given = local.iter().chain(program.inherited.iter().filter(|_| !container));
-    let given =
-        given.filter_map(OsText::name_and_value).filter(|(name, _)| local.is_empty() || *name != TOKEN_VARIABLE);
-    let mut environment: BTreeMap<&OsStr, &OsStr> =
-        given.chain(program.env.iter().filter_map(OsText::name_and_value)).collect();
-    for (name, value) in &own {
-        match value {
-            Some(value) => environment.insert(name.as_ref(), value.as_ref()),
-            None => environment.remove(OsStr::new(name)),
-        };
-    }
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
 
     let launch = |file: &Path, script: Option<&Path>| -> io::Result<(Pid, Plumbing)> {
         let mut command = Command::new(file);
-        command.arg0(name).args(script).args(rest).env_clear().envs(&environment);
+        command.arg0(name).args(script).args(rest);
         // The caller of `run` is there already, even if the folder has since lost its name.
         if matches!(order.setting, Setting::Logged { .. }) {
             command.current_dir(directory);
         }
         let plumbing = Plumbing::fit(&mut command, order)?;
-        let child = Pid::from_child(&command.spawn()?);
+        let child = Pid::from_child(&environment.spawn(&mut command, &own)?);
         Ok((child, plumbing.holding(command)))
     };
-    let started = locate(name, environment.get(OsStr::new("PATH")).copied(), directory).and_then(|file| {
+    let started = locate(name, environment.get("PATH"), directory).and_then(|file| {
         match launch(&file, None) {
             // A script with no `#!` line, which a shell would run.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => launch(Path::new("/bin/sh"), Some(&file)),

@@ -61,14 +61,19 @@ fn force_queues_an_impossible_task_with_its_reason() {
 }
 
 #[test]
-fn the_largest_array_is_counted_exactly_and_can_be_cancelled() {
+fn the_largest_array_is_counted_exactly_and_cancelling_it_pushes_out_no_older_job() {
     let deck = Deck::started(1, "");
+    deck.submit("--wait", "echo older");
     deck.sh("pause").ok();
     deck.submit("--array 1-10000000", "true");
     let all = deck.snapshot();
     assert_eq!((&all["counts"]["pending"], &all["cut"]), (&json!(limits::TASKS), &json!(["tasks"])));
-    deck.sh("cancel 1.5").ok();
-    assert!(deck.sh("cancel 1").ok().contains("9999999 tasks"));
+    deck.sh("cancel 2.5").ok();
+    assert!(deck.sh("cancel 2").ok().contains("9999999 tasks"));
+    deck.sh("core stop").ok();
+    let (mut store, ..) = gpudeck::store::Store::open(&deck.home).unwrap();
+    let pruned = store.prune(gpudeck::store::Policy { before: Default::default(), tasks: 1000 }).unwrap();
+    assert_eq!(pruned.jobs, []);
 }
 
 #[test]
