@@ -90,7 +90,8 @@ def history_server(venv: Path, folder: Path, tasks: int) -> tuple[float, float]:
     command = [str(venv / "bin/spark-class"), "org.apache.spark.deploy.history.HistoryServer"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            applications, listed = f"http://127.0.0.1:{port}/api/v1/applications", []
+            applications = f"http://127.0.0.1:{port}/api/v1/applications"
+            listed: list[Any] = []
             while not listed:
                 assert server.poll() is None, "the History Server did not start"
                 time.sleep(0.5)

@@ -3,9 +3,11 @@
 # its arguments there as a command, removes the cluster and returns the command's status: 125 if set-up fails, and
 # 77 if this host can't run the cluster. The command has no outside network. It gets CLUSTER_IP, where jobs reach
 # it, and CLUSTER_STATE, with the daemons' logs in log/. With CLUSTER_DIR set, that folder is made there and kept.
+# With no arguments, a script only installs.
 
+# shellcheck source-path=SCRIPTDIR source=../install.sh
+. "$(dirname "$0")/../install.sh"
 rig=${0##*/with-}
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/gpudeck-test
 cgroups=() daemons=()
 export CLUSTER_IP=10.200.0.1
 
@@ -17,25 +19,8 @@ outside() { [ $$ != 1 ] || [ -z "${CLUSTER_STATE:-}" ]; }
 prepare() {
   [ "$(id -u)" = 0 ] || cannot "it needs root"
   unshare --net --mount --pid --fork true || cannot "it needs namespaces"
-  local need missing=()
-  for need in ip:iproute2 pgrep:procps "$@"; do
-    command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
-  done
-  [ ${#missing[@]} -gt 0 ] || return 0
-  command -v apt-get >/dev/null || cannot "it needs apt-get, to install ${missing[*]}"
-  { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120 \
-    install -y -qq --no-install-recommends "${missing[@]}"; } </dev/null >&2 || die "cannot install ${missing[*]}"
-}
-
-# cached FOLDER COMMAND...: fill a folder of the cache, once.
-cached() {
-  mkdir -p "$cache"
-  (
-    flock 9
-    [ ! -e "$1/.complete" ] || exit 0
-    rm -rf "$1"
-    "${@:2}" && touch "$1/.complete"
-  ) 9>"$1.lock" </dev/null >&2 || die "cannot install $1"
+  command -v apt-get >/dev/null || cannot "it needs Debian's packages"
+  packages ip:iproute2 pgrep:procps "$@" || die "cannot install Debian's packages"
 }
 
 make_state() {

@@ -69,6 +69,7 @@ impl Kubernetes {
 impl Cluster for Kubernetes {
     const ROOM: usize = 2;
     const FULL: &str = "Insufficient nvidia.com/gpu";
+    const PROMISE: &str = "acknowledged";
 
     fn prepare(deck: &Deck) -> (Self, String) {
         let image = rig("CLUSTER_IMAGE");

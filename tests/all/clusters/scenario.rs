@@ -10,12 +10,17 @@ use crate::harness::{Deck, Ran, eventually, is_alive, row, signal};
 
 /// In the environment of the core and of no job, pod or container.
 const SECRET: &str = "s3cret-of-whoever-started-the-core";
+/// In the environment of a submitter, and in no batch script or manifest.
+const OWN: &str = "s3cret-of-whoever-submitted";
 
 pub trait Cluster: Sized {
     /// How many executors of two GPUs fit.
     const ROOM: usize;
     /// Part of the cluster's reason when none more does.
     const FULL: &str;
+    const PROMISE: &str;
+    /// Whether a task gets its submitter's environment, and not the container's.
+    const INHERITS: bool = false;
 
     /// Prepares the cluster, and returns the lines of `config.toml` that choose it.
     fn prepare(deck: &Deck) -> (Self, String);
@@ -173,22 +178,35 @@ pub fn a_backlog_brings_executors_and_idleness_gives_them_back<C: Cluster>() {
     assert_eq!(site.asked(), 0);
     let script = r#"echo "$CUDA_VISIBLE_DEVICES $NAMED"; env; until [ -e "$0/go" ]; do sleep 0.1; done"#;
     let folder = deck.dir().display();
-    deck.sh(&format!("submit --array 1-4 --env NAMED=yes -- sh -c '{script}' {folder}")).ok();
+    let line = format!("submit --array 1-4 --env NAMED=named-{OWN} -- sh -c '{script}' {folder}");
+    Ran::from(deck.command(shlex::split(&line).unwrap()).env("UNNAMED", OWN).output().unwrap()).ok();
     let snapshot = deck.until("four tasks running", |snapshot| snapshot["counts"]["running"] == 4);
     assert_eq!((running(&snapshot).len(), site.asked()), (2, 2));
 
     let records = site.cluster.records();
     let token = std::fs::read_to_string(&files(deck, "executor*token")[0]).unwrap();
-    assert!(records.contains("--connect") && !records.contains(SECRET) && !records.contains(token.trim()), "{records}");
+    let leak = [SECRET, OWN, token.trim()].into_iter().find(|secret| records.contains(secret));
+    assert!(records.contains("--connect") && leak.is_none(), "{leak:?} in {records}");
 
     deck.write("go", "");
     deck.sh("wait 1").ok();
     for task in list(&snapshot, "tasks") {
         let log = deck.run(["logs", text(&task["id"])]).ok();
-        assert_eq!(log.lines().next().unwrap(), format!("{} yes", text(&task["addresses"]["gpu"][0])));
+        assert_eq!(log.lines().next().unwrap(), format!("{} named-{OWN}", text(&task["addresses"]["gpu"][0])));
+        assert_eq!(log.contains(&format!("UNNAMED={OWN}")), C::INHERITS);
         assert!(!log.contains(SECRET) && !log.contains(token.trim()), "{log}");
     }
     site.settled(0, 0);
+    site.stop();
+}
+
+pub fn run_passes_input_output_and_the_exit_code_through<C: Cluster>() {
+    let site = Site::<C>::started("");
+    let input = std::fs::File::open(site.deck.write("input", "in\n")).unwrap();
+    let mut command = site.deck.command(["run", "--", "sh", "-c", "cat; echo err >&2; exit 7"]);
+    let ran = Ran::from(command.stdin(input).output().unwrap());
+    assert_eq!(ran.out, "in\n");
+    ran.fails(7, "err\n");
     site.stop();
 }
 
@@ -196,7 +214,7 @@ pub fn a_request_beyond_capacity_waits_is_made_once_and_is_granted_when_room_app
     let site = Site::<C>::started("");
     site.deck.sh(&format!("executor target {}", C::ROOM + 3)).ok();
     let full = site.settled(C::ROOM, 3);
-    assert_eq!(site.asked(), C::ROOM + 3);
+    assert_eq!((site.asked(), text(&list(&full, "requests")[0]["promise"])), (C::ROOM + 3, C::PROMISE));
 
     site.deck.run(["executor", "kill", text(&running(&full)[0]["id"])]).ok();
     let after = site.settled(C::ROOM, 2);
@@ -254,6 +272,7 @@ macro_rules! on {
     ($cluster:ty) => {
         $crate::clusters::scenario::on!(
             $cluster: a_backlog_brings_executors_and_idleness_gives_them_back,
+            run_passes_input_output_and_the_exit_code_through,
             a_request_beyond_capacity_waits_is_made_once_and_is_granted_when_room_appears,
             a_core_killed_in_mid_request_neither_doubles_nor_leaks,
             an_executor_that_the_cluster_ends_is_replaced_and_its_task_runs_again,

@@ -17,6 +17,8 @@ struct Slurm {
 impl Cluster for Slurm {
     const ROOM: usize = 4;
     const FULL: &str = "Slurm: ";
+    const PROMISE: &str = "acknowledged";
+    const INHERITS: bool = true;
 
     fn prepare(deck: &Deck) -> (Self, String) {
         rig("SLURM_CONF");
@@ -85,6 +87,19 @@ fn settings_reach_the_job_and_a_task_goes_only_where_there_is_time_for_it() {
     assert_eq!(site.asked(), 0);
     assert!(site.begin_task()["expires_at"].is_string());
     assert_eq!(shell("squeue -h -o '%l %a %k %C %m'"), "30:00 lab a b 3 2G");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_partitions_own_time_limit_stops_the_requests_for_a_longer_task() {
+    let site = Site::<Slurm>::started("slurm.partition = 'short'\ndynamicAllocation.executorIdleTimeout = '1s'");
+    site.deck.sh("submit --time-limit 60m -- true").ok();
+    site.deck.until("no executor, and the limit as the reason", |snapshot| {
+        snapshot["target"] == 0 && text(&row(snapshot, "tasks", "1.0")["reason"]).contains("executors live 30m")
+    });
+    site.settled(0, 0);
+    site.deck.sh("submit --time-limit 60m -- true").fails(2, "30m");
     site.stop();
 }
 

@@ -17,10 +17,17 @@ fn get(url: &str) -> Value {
     serde_json::from_str(&shell(&line)).unwrap()
 }
 
-/// The sum of two of the root queue's counters.
-fn counters(names: [&str; 2]) -> usize {
-    let beans = get("http://head:8088/jmx?qry=Hadoop:service=ResourceManager,name=QueueMetrics,q0=root");
-    names.iter().map(|name| beans["beans"][0][name].as_u64().unwrap() as usize).sum()
+/// An administrator's change. `path` ends where a parameter can follow.
+fn call(method: &str, path: &str, body: &str) {
+    shell(&format!(
+        "curl -sSf -X {method} -H 'Content-Type: application/json' -d '{body}' '{REST}/{path}user.name=root'"
+    ));
+}
+
+/// The sum of some of the cluster's present counts. JMX has more, but its answers are up to 10 s old.
+fn counts(names: &[&str]) -> usize {
+    let metrics = get(&format!("{REST}/metrics"));
+    names.iter().map(|name| metrics["clusterMetrics"][name].as_u64().unwrap() as usize).sum()
 }
 
 fn applications() -> Vec<String> {
@@ -41,29 +48,31 @@ fn kill_daemon(host: &str) {
 
 fn start_daemon(host: &str) {
     shell(&format!("yarn-daemon {host} >/dev/null 2>&1 &"));
-    eventually("both nodes", || (get(&format!("{REST}/metrics"))["clusterMetrics"]["activeNodes"] == 2).then_some(()));
+    eventually("both nodes", || (counts(&["activeNodes"]) == 2).then_some(()));
 }
 
 impl Cluster for Yarn {
     const ROOM: usize = 4;
     const FULL: &str = "has room for 0 of 2 yarn.io/gpu";
+    const PROMISE: &str = "eventual";
 
     fn prepare(_: &Deck) -> (Self, String) {
         let config = format!(
-            "manager = 'yarn'\nworker.resource.gpu.addresses = '0,1,2,3'\nyarn.stagingDir = '{}/staging'\n\
-             yarn.masterJar = '{}/jvm/yarn-master/target/gpudeck-yarn-master.jar'",
-            rig("CLUSTER_STATE"),
-            env!("CARGO_MANIFEST_DIR")
+            "manager = 'yarn'\nworker.resource.gpu.addresses = '0,1,2,3'\nyarn.stagingDir = '{}/staging'",
+            rig("CLUSTER_STATE")
         );
         (Self, config)
     }
 
     fn alive(&self) -> usize {
-        counters(["AllocatedContainers", "PendingContainers"])
+        counts(&["containersAllocated", "containersPending"])
     }
 
     fn asked(&self) -> usize {
-        counters(["AggregateContainersAllocated", "PendingContainers"])
+        let log = std::fs::read_to_string(format!("{}/log/head.log", rig("CLUSTER_STATE"))).unwrap();
+        let grants =
+            log.lines().filter(|line| line.contains("Container Transitioned") && line.ends_with("to ALLOCATED"));
+        grants.count() + counts(&["containersPending"])
     }
 
     fn records(&self) -> String {
@@ -80,8 +89,7 @@ impl Cluster for Yarn {
     }
 
     fn evict(&self, _: &Value) -> &'static str {
-        let state = r#"-H 'Content-Type: application/json' -d '{"state": "KILLED"}'"#;
-        shell(&format!("curl -sf -X PUT {state} '{REST}/apps/{}/state?user.name=root'", applications()[0]));
+        call("PUT", &format!("apps/{}/state?", applications()[0]), r#"{"state": "KILLED"}"#);
         "is KILLED"
     }
 
@@ -112,6 +120,20 @@ fn what_a_queue_can_never_grant_is_refused_with_the_numbers() {
         assert_eq!(site.asked(), 0);
         site.stop();
     }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_node_label_chooses_the_nodes() {
+    call("POST", "add-node-labels?", r#"{"nodeLabelInfo": [{"name": "big"}]}"#);
+    call("POST", "nodes/node2:0/replace-labels?labels=big&", "");
+    let site = Site::<Yarn>::started("yarn.executor.nodeLabelExpression = 'big'\nexecutor.instances = 3");
+    let snapshot = site.deck.until("the node full", |snapshot| {
+        running(snapshot).len() == 2 && list(snapshot, "requests").iter().any(|it| text(&it["reason"]).contains("YARN"))
+    });
+    assert!(running(&snapshot).iter().all(|executor| executor["host"] == "node2"), "{snapshot:#}");
+    site.stop();
+    call("POST", "nodes/node2:0/replace-labels?", "");
 }
 
 #[test]

@@ -44,8 +44,7 @@ impl Master {
         let jar = settings.jar.clone().unwrap_or_else(|| context.binary.with_file_name("gpudeck-yarn-master.jar"));
         if !jar.is_file() {
             return Err(Fault::refused(format!(
-                "manager=yarn needs {}; build it with `mvn -f jvm/yarn-master package`, and copy it there or set \
-                 yarn.masterJar",
+                "manager=yarn needs {}; build it with `gpudeck jar yarn-master`, or set yarn.masterJar",
                 jar.display()
             )));
         }

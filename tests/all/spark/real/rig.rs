@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use gpudeck::source::spark::{Access, Credentials};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{Deck, eventually};
+use crate::harness::{BINARY, Deck, eventually};
 use crate::spark::Viewer;
 
 pub const TOKEN: &str = "k7Qw2zXv9LmN4pRs8TyB";
@@ -27,8 +27,7 @@ fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn in_project(path: &str) -> String {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+fn quoted(path: PathBuf) -> String {
     shlex::try_quote(path.to_str().unwrap()).unwrap().into()
 }
 
@@ -104,8 +103,8 @@ impl Rig {
             &format!("eventLog.dir={}", self.events().display()),
         ];
         let flags: String = common.iter().chain(settings).map(|setting| format!(" --conf spark.{setting}")).collect();
-        let (jar, job) =
-            (in_project("jvm/spark-plugin/target/gpudeck-spark.jar"), in_project("tests/all/spark/real/job.py"));
+        let jar = quoted(Path::new(BINARY).with_file_name("gpudeck-spark.jar"));
+        let job = quoted(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/all/spark/real/job.py"));
         self.spawn("driver", &format!("spark-submit --master {} --jars {jar}{flags} {job} {tasks}", self.master));
         eventually("the driver's UI", || Some(self.deck.read("ui")).filter(|url| !url.is_empty()))
     }
