@@ -6,6 +6,7 @@ mod context;
 mod daemon;
 mod demo;
 mod executor;
+mod jar;
 mod launch;
 mod logs;
 mod manual;
@@ -91,6 +92,8 @@ enum Action {
     Discover(check::DiscoverArgs),
     /// Show each setting in force and where it came from
     Settings(check::ListArgs),
+    /// Build the YARN master's jar or the Spark plugin's
+    Jar(jar::JarArgs),
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),
     /// Write the man pages to a folder
@@ -129,6 +132,7 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Check(args) => check::check(args, context.on_this_host("check")?),
         Action::Discover(args) => check::discover(args, context.on_this_host("discover")?),
         Action::Settings(args) => check::list(args, context),
+        Action::Jar(args) => jar::build(args),
         Action::Completions(args) => manual::completions(args),
         Action::Man(args) => manual::man(args),
     }

@@ -25,7 +25,7 @@ pub(super) const KEYS: &[Key] = &[
     Key::unset("yarn.queue", Kind::Text, "ml", "The queue to submit to. Unset: YARN's choice."),
     Key::unset("yarn.executor.nodeLabelExpression", Kind::Text, "gpu", "The node label for containers. Unset: the queue's."),
     Key::unset("yarn.stagingDir", Kind::Text, "hdfs:///tmp/ada", "Where nodes fetch gpudeck and its token from. Unset: the user's home in Hadoop's file system."),
-    Key::unset("yarn.masterJar", Kind::Path, "/opt/gpudeck-yarn-master.jar", "The jar built from `jvm/yarn-master`. Unset: `gpudeck-yarn-master.jar` beside gpudeck."),
+    Key::unset("yarn.masterJar", Kind::Path, "/opt/gpudeck-yarn-master.jar", "The jar from `gpudeck jar yarn-master`. Unset: `gpudeck-yarn-master.jar` beside gpudeck."),
     Key::unset("yarn.classpath", Kind::Text, "/etc/hadoop/conf:/opt/hadoop/jars/*", "Hadoop's configuration and jars. Unset: what `hadoop classpath` prints."),
 ];
 

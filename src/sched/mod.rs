@@ -93,6 +93,8 @@ pub enum Event {
     CallerEnded(End),
     /// The caller is dead, and so is every process that it started.
     CallerGone(JobId),
+    /// How long executors live. A manager may learn that only from its first grant.
+    Lifetime(Option<Duration>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -159,6 +161,7 @@ impl Sched {
             Event::Caller(job, present) => drop(self.queue.edit(job, |job| job.caller_present = present)),
             Event::CallerEnded(end) => self.caller_ended(end),
             Event::CallerGone(job) => self.caller_gone(job),
+            Event::Lifetime(lifetime) => self.rules.lifetime = lifetime,
         }
     }
 

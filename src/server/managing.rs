@@ -98,8 +98,11 @@ impl Core {
         }
         (managing.polled, managing.soon) = (None, false);
         managing.call(|manager, handle| {
-            let (sightings, promise) = (manager.poll(), manager.promise());
-            handle.post(move |core| core.polled(promise, sightings));
+            let (sightings, promise, lifetime) = (manager.poll(), manager.promise(), manager.lifetime());
+            handle.post(move |core| {
+                core.change().handle(Event::Lifetime(lifetime));
+                core.polled(promise, sightings);
+            });
         });
         None
     }
