@@ -130,8 +130,8 @@ impl Sched {
         if self.usual_could_run(kind) || self.executors.values().any(|executor| self.will_suit(executor, kind)) {
             return None;
         }
-        let usual = self.usual_shape();
-        let shapes = || self.executors.values().map(|executor| &executor.record.shape).chain([&usual]);
+        let usual = &self.usual;
+        let shapes = || self.executors.values().map(|executor| &executor.record.shape).chain([usual]);
         for (name, amount) in &kind.needs.resources {
             let (most, needed) = (shapes().map(|shape| shape.count(name)).max().unwrap_or(0), counted(amount, name));
             if most < amount.devices() {
@@ -150,7 +150,7 @@ impl Sched {
                 "the task needs {needed}, but executors have {most} (executor.cores); ask for fewer or raise it"
             ));
         }
-        Some(match (kind.time_limit.zip(self.rules.lifetime), self.over_cap(&usual, 1, &Shape::default())) {
+        Some(match (kind.time_limit.zip(self.rules.lifetime), self.over_cap(usual, 1, &Shape::default())) {
             (Some((limit, life)), _) if limit >= life => format!(
                 "the task's time limit is {}, but executors live {} (the time limit of {}); lower the one or raise the other",
                 brief(limit),
@@ -164,10 +164,10 @@ impl Sched {
 
     /// Whether a new executor of the usual size would suit.
     pub(super) fn usual_could_run(&self, kind: &Kind) -> bool {
-        let usual = self.usual_shape();
+        let usual = &self.usual;
         usual.slots(&kind.needs) > 0
             && self.fits_a_lifetime(kind)
-            && self.over_cap(&usual, 1, &Shape::default()).is_none()
+            && self.over_cap(usual, 1, &Shape::default()).is_none()
     }
 
     /// Some of an executor's life is spent starting, so a task can't have all of it.

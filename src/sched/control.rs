@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Sched;
 use super::job::Job;
+use super::roster::Group;
 use super::runs::named;
 use crate::model::text::{plural, some_of};
 use crate::model::{Fault, Indices, JobId, Subject, TaskState};
@@ -22,6 +23,13 @@ impl Sched {
             Command::Prioritise { id, .. } => jobs(std::slice::from_ref(id)),
             _ => Vec::new(),
         }
+    }
+
+    /// The jobs that those of a retry follow. The caller `enqueue`s these next, because a job that is
+    /// not in memory counts as one that succeeded.
+    pub fn followed(&self, command: &Command) -> Vec<JobId> {
+        let retried = Self::mentioned(command).into_iter().filter(|_| matches!(command, Command::Retry { .. }));
+        retried.filter_map(|id| self.job(id)).flat_map(|job| &job.record.after).map(|on| on.job).collect()
     }
 
     /// Carries out any command but a submission, which goes through `admit`. A refused command
@@ -100,7 +108,12 @@ impl Sched {
             if job.record.caller.is_some() {
                 return Err(Fault::refused(format!("{what} belongs to a `gpudeck run`; run that again")));
             }
-            if self.executors.values().flat_map(|executor| &executor.strays).any(|&task| subject.covers(task)) {
+            if self
+                .executors
+                .members(Group::Straying)
+                .flat_map(|executor| &executor.strays)
+                .any(|&task| subject.covers(task))
+            {
                 return Err(Fault::refused(format!("{what} is still stopping; try again in a moment")));
             }
             let retried = |on: &Subject| subjects.contains(on) || subjects.contains(&on.job.into());

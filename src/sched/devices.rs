@@ -76,11 +76,11 @@ impl Sched {
 
     pub(super) fn read(&mut self, from: Option<ExecutorId>, readings: BTreeMap<Address, Reading>) {
         let (holders, now) = (self.holders(from), self.now);
-        let (old, host) = match from.map(|id| self.executors.get_mut(&id)) {
-            Some(Some(executor)) => (std::mem::take(&mut executor.devices), executor.record.host.clone()),
-            Some(None) => return,
-            None => (self.devices.take().unwrap_or_default(), self.rules.host.clone()),
+        let taken = match from {
+            Some(id) => self.executors.edit(id, |one| (std::mem::take(&mut one.devices), one.record.host.clone())),
+            None => Some((self.devices.take().unwrap_or_default(), self.rules.host.clone())),
         };
+        let Some((old, host)) = taken else { return };
         let mut new = Devices { read_at: (!readings.is_empty()).then_some(now), ..Devices::default() };
         for (address, mut reading) in
             readings.into_iter().filter(|(address, _)| from.is_none() || holders.contains_key(address))
@@ -114,8 +114,8 @@ impl Sched {
         for (address, device) in old.by_address.into_iter().filter(|(_, device)| device.reading.lost.is_some()) {
             new.by_address.entry(address).or_insert(device);
         }
-        match from.and_then(|id| self.executors.get_mut(&id)) {
-            Some(executor) => executor.devices = new,
+        match from {
+            Some(id) => _ = self.executors.edit(id, |executor| executor.devices = new),
             None => self.devices = Some(new),
         }
     }

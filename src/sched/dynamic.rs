@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::executor::Executor;
 use super::job::Kind;
 use super::queue::Lane;
+use super::roster::Group;
 use super::{Dynamic, Sched};
 use crate::model::text::brief;
 use crate::model::{Shape, Time};
-use crate::wire::{Leaving, Tie, limits};
+use crate::wire::{Leaving, limits};
 
 #[derive(Debug, Default)]
 pub struct Ramp {
@@ -26,7 +26,7 @@ impl Sched {
         self.ramp.begun |= !self.queue.lanes.is_empty();
         let backlog = self.demand().any(|(_, _, ready)| ready > 0);
         self.ramp.next = backlog.then(|| self.ramp.next.unwrap_or(self.now + dynamic.backlog));
-        let by_hand = self.count(|executor| executor.record.tie == Tie::ByHand && executor.is_staying());
+        let by_hand = self.executors.count(Group::ByHand);
         let max = dynamic.max.unwrap_or(limits::EXECUTORS);
         let wanted = self.needed(dynamic.ratio).max(self.meta.floor).max(by_hand).min(max).max(dynamic.min);
         let old = self.target();
@@ -36,7 +36,7 @@ impl Sched {
         }
         if self.ramp.next.is_some_and(|next| self.due(next)) {
             if wanted > old {
-                let (step, live) = (1 << self.ramp.doublings, self.count(|one| one.is_live() && one.is_staying()));
+                let (step, live) = (1 << self.ramp.doublings, self.executors.count(Group::Serving));
                 let new = (old.max(live) + step).min(wanted);
                 self.ramp.doublings = if new - old == step { self.ramp.doublings + 1 } else { 0 };
                 self.set_target(new);
@@ -57,9 +57,8 @@ impl Sched {
     /// For one kind of task, Spark's count. For a mix, the least that could hold it all, and one more
     /// whenever that has proved too few.
     fn needed(&self, ratio: f64) -> u32 {
-        let live_cores = self.executors.values().filter_map(|executor| executor.record.shape.cores).max();
-        let usual = self.usual_shape();
-        let shape = Shape { cores: usual.cores.or(live_cores), ..usual };
+        let live_cores = self.executors.indexes.shapes.keys().filter_map(|shape| shape.cores).max();
+        let shape = Shape { cores: self.usual.cores.or(live_cores), ..self.usual.clone() };
         let (mut most, mut loads, mut short) = (0f64, BTreeMap::<Option<&str>, f64>::new(), false);
         for (kind, lane, ready) in self.demand() {
             let tasks = (ready + lane.running) as f64;
@@ -70,27 +69,23 @@ impl Sched {
             if let Some(cores) = shape.cores {
                 *loads.entry(None).or_default() += tasks * kind.needs.cores.as_f64() / cores.as_f64();
             }
-            let homeless =
-                || !self.executors.values().any(|one| one.is_live() && one.is_open() && one.could_run(kind, self.now));
-            short |= ready > 0 && (ratio >= 1.0 || homeless());
+            short = short || (ready > 0 && (ratio >= 1.0 || self.nearest(kind).is_empty()));
         }
         let load = loads.into_values().fold(most, f64::max) * ratio;
         // Rounding error must not ask for an executor.
         let count = (load - load * 1e-12).ceil() as u32;
-        let live = self.count(|executor| executor.is_live() && executor.is_staying());
+        let live = self.executors.count(Group::Serving);
         if short { count.max(live + 1) } else { count }
     }
 
     fn retire_idle(&mut self, dynamic: Dynamic) {
-        let mut live = self.count(|executor| executor.is_live() && executor.is_staying());
-        let idle = |one: &Executor| one.record.tie != Tie::ByHand && one.is_staying() && one.is_live() && one.is_idle();
-        for id in self.ids(idle).into_iter().rev() {
-            if live > dynamic.min && self.may_retire(id) && self.due(self.executors[&id].idle_since + dynamic.idle) {
-                self.ramp.begun = true;
-                self.lower_target();
-                self.send_off(id, Leaving::Dismissed, &format!("retired: idle for {}", brief(dynamic.idle)));
-                live -= 1;
-            }
+        while self.executors.count(Group::Serving) > dynamic.min
+            && let Some(&(since, id)) = self.executors.indexes.idle.iter().find(|(_, id)| self.may_retire(*id))
+            && self.due(since + dynamic.idle)
+        {
+            self.ramp.begun = true;
+            self.lower_target();
+            self.send_off(id, Leaving::Dismissed, &format!("retired: idle for {}", brief(dynamic.idle)));
         }
     }
 }

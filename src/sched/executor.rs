@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::devices::Devices;
 use super::job::Kind;
 use super::{Effect, Sched};
-use crate::model::{Cores, ExecutorId, Needs, Pool, Resources, Shape, Share, TaskId, Time};
+use crate::model::{Cores, ExecutorId, Needs, Pool, Resources, Shape, TaskId, Time};
 use crate::wire::{ExecutorRecord, Leaving, Phase, Standing, Tie};
 
 #[derive(Debug)]
@@ -16,6 +16,8 @@ pub struct Executor {
     pub tasks: BTreeSet<TaskId>,
     /// Tasks that it reported and should not have. It gets no other until they are stopped.
     pub strays: BTreeSet<TaskId>,
+    /// The attempts that strays have used up. It would take the same again for a duplicate.
+    pub spent: BTreeMap<TaskId, u32>,
     pub connected: bool,
     /// When its link, or for a request its manager, last gave a sign of it.
     pub heard: Time,
@@ -43,6 +45,7 @@ impl Executor {
             cores_used: Cores::NONE,
             tasks: BTreeSet::new(),
             strays: BTreeSet::new(),
+            spent: BTreeMap::new(),
             connected: false,
             heard: now,
             idle_since: now,
@@ -110,10 +113,6 @@ impl Executor {
         self.record.shape.cores.unwrap_or_default() - self.cores_used
     }
 
-    pub fn has_room(&self) -> bool {
-        self.pools.values().flat_map(Pool::free).any(|(_, free)| free > Share::NONE)
-    }
-
     /// Books all that the task needs, or nothing.
     pub fn book(&mut self, task: TaskId, needs: &Needs, addresses: &Resources) -> bool {
         let booked = needs.resources.iter().all(|(name, amount)| {
@@ -163,32 +162,18 @@ impl Sched {
             ended_at: None,
             reason: None,
         };
-        self.executors.insert(id, Executor::new(record, self.now));
+        self.executors.insert(Executor::new(record, self.now));
         self.dirty.executors.insert(id);
         id
     }
 
-    /// An executor whose record is about to change.
-    pub(super) fn amend(&mut self, id: ExecutorId) -> Option<&mut Executor> {
-        let executor = self.executors.get_mut(&id)?;
-        self.dirty.executors.insert(id);
-        Some(executor)
+    /// For a change to its record, which must be stored.
+    pub(super) fn amend(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor)) {
+        self.dirty.executors.extend(self.executors.edit(id, change).map(|()| id));
     }
 
     pub(super) fn ids(&self, which: impl Fn(&Executor) -> bool) -> Vec<ExecutorId> {
         self.executors.values().filter(|executor| which(executor)).map(|executor| executor.record.id).collect()
-    }
-
-    pub(super) fn count(&self, which: impl Fn(&Executor) -> bool) -> u32 {
-        self.executors.values().filter(|executor| which(executor)).count() as u32
-    }
-
-    pub(super) fn update_room(&mut self, id: ExecutorId) {
-        if self.executors.get(&id).is_some_and(|executor| executor.is_live() && executor.has_room()) {
-            self.roomy.insert(id);
-        } else {
-            self.roomy.remove(&id);
-        }
     }
 
     /// For what a reconnection sends again, so that nothing is lost by not sending it now.

@@ -3,11 +3,12 @@
 //! Whatever has not been seen to be gone still counts, so the sum never grows past either.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::executor::Executor;
+use super::roster::Group;
 use super::{Effect, Sched};
-use crate::model::{Cores, ExecutorId, Promise, Shape, Time, counted};
+use crate::model::{ExecutorId, Promise, Shape, Time, counted};
 use crate::wire::{Leaving, Phase, Standing, Tie, limits};
 
 /// How long after the tasks' own grace an executor may take to exit before its manager ends it.
@@ -41,6 +42,27 @@ impl Ledger {
     }
 }
 
+fn sum<'a>(shapes: impl Iterator<Item = (&'a Shape, &'a u32)>) -> Shape {
+    let mut total = Shape::default();
+    for (shape, times) in shapes {
+        shape
+            .resources
+            .iter()
+            .for_each(|(name, each)| *total.resources.entry(name.clone()).or_default() += each * times);
+    }
+    total
+}
+
+fn least<'a, K: Ord>(
+    executors: impl Iterator<Item = &'a Executor>,
+    order: impl Fn(&Executor) -> K,
+    count: usize,
+) -> BTreeSet<ExecutorId> {
+    let mut all: Vec<&Executor> = executors.collect();
+    all.sort_by_key(|executor| order(executor));
+    all.iter().take(count).map(|executor| executor.record.id).collect()
+}
+
 impl Sched {
     pub(super) fn target(&self) -> u32 {
         self.meta.target.unwrap_or(0)
@@ -56,7 +78,7 @@ impl Sched {
     /// For one that is about to stop counting. A target that is already below the count stays.
     pub(super) fn lower_target(&mut self) {
         self.meta.floor = self.meta.floor.saturating_sub(1);
-        if self.count(Executor::is_staying) <= self.target() {
+        if self.executors.count(Group::Staying) <= self.target() {
             self.set_target(self.target().saturating_sub(1));
         }
     }
@@ -77,13 +99,13 @@ impl Sched {
         })
     }
 
-    pub(super) fn total(&self, which: impl Fn(&Executor) -> bool) -> Shape {
-        let mut total = Shape::default();
-        for shape in self.executors.values().filter(|executor| which(executor)).map(|executor| &executor.record.shape) {
-            shape.resources.iter().for_each(|(name, count)| *total.resources.entry(name.clone()).or_default() += count);
-            *total.cores.get_or_insert(Cores::NONE) += shape.cores.unwrap_or_default();
-        }
-        total
+    pub(super) fn total(&self, group: Group) -> Shape {
+        sum(self.executors.members(group).map(|executor| (&executor.record.shape, &1)))
+    }
+
+    /// All that is held or requested.
+    pub(super) fn held(&self) -> Shape {
+        sum(self.executors.indexes.shapes.iter())
     }
 
     /// Why `count` more executors of this shape would be too many on top of `held`.
@@ -104,15 +126,17 @@ impl Sched {
         if self.rules.caps.is_empty() || self.executors.len() >= self.target() as usize {
             return None;
         }
-        self.over_cap(self.ledger.wishes.front().unwrap_or(&self.rules.executor), 1, &self.total(|_| true))
+        self.over_cap(self.ledger.wishes.front().unwrap_or(&self.rules.executor), 1, &self.held())
     }
 
     /// Sets an executor or a request on its way out. A stronger word replaces a weaker one.
     pub(super) fn send_off(&mut self, id: ExecutorId, leaving: Leaving, reason: &str) {
-        let Some(executor) = self.amend(id).filter(|executor| executor.record.leaving < Some(leaving)) else { return };
-        executor.record.leaving = Some(leaving);
-        executor.record.reason = Some(reason.into());
-        if executor.record.phase == Phase::Wanted {
+        let Some(record) = self.executor(id).filter(|record| record.leaving < Some(leaving)) else { return };
+        let unasked = record.phase == Phase::Wanted;
+        self.amend(id, |executor| {
+            (executor.record.leaving, executor.record.reason) = (Some(leaving), Some(reason.into()))
+        });
+        if unasked {
             self.bury(id);
         }
     }
@@ -121,26 +145,29 @@ impl Sched {
     /// no new task and go when idle. Under dynamic allocation only idleness retires an executor,
     /// unless the operator has just spoken.
     pub(super) fn shed(&mut self, by_operator: bool) {
-        self.executors.values_mut().for_each(|executor| executor.surplus = false);
-        let excess = self.count(Executor::is_staying).saturating_sub(self.target()) as usize;
-        if excess == 0 {
+        let excess = |sched: &Self| sched.executors.count(Group::Staying).saturating_sub(sched.target()) as usize;
+        if excess(self) > 0 {
+            let requests = self.executors.members(Group::Requests).filter(|request| request.is_staying());
+            let order =
+                |one: &Executor| (one.record.phase, one.standing == Some(Standing::Granted), Reverse(one.record.id));
+            for id in least(requests, order, excess(self)) {
+                self.send_off(id, Leaving::Dismissed, "withdrawn");
+            }
+        }
+        // Those that are winding down will go anyway.
+        let over = excess(self).saturating_sub(self.executors.group(Group::Winding).len());
+        let over = if by_operator || self.rules.dynamic.is_none() { over } else { 0 };
+        if over == self.executors.group(Group::Surplus).len() && (over == 0 || self.executors.count(Group::Idle) == 0) {
             return;
         }
-        let mut staying: Vec<&Executor> = self.executors.values().filter(|executor| executor.is_staying()).collect();
-        staying.sort_by_key(|one| {
-            let granted = one.standing == Some(Standing::Granted);
-            (one.record.phase, granted, one.record.leaving.is_none(), one.tasks.len(), Reverse(one.record.id))
-        });
-        let chosen: Vec<ExecutorId> = staying.iter().take(excess).map(|executor| executor.record.id).collect();
+        let open = self.executors.members(Group::Serving).filter(|executor| executor.record.leaving.is_none());
+        let chosen = least(open, |one| (one.tasks.len(), Reverse(one.record.id)), over);
+        for id in self.executors.group(Group::Surplus).symmetric_difference(&chosen).copied().collect::<Vec<_>>() {
+            self.executors.edit(id, |executor| executor.surplus = !executor.surplus);
+        }
         for id in chosen {
-            let Some(executor) = self.executors.get_mut(&id) else { continue };
-            if !executor.is_live() {
-                self.send_off(id, Leaving::Dismissed, "withdrawn");
-            } else if by_operator || self.rules.dynamic.is_none() {
-                executor.surplus = true;
-                if self.may_retire(id) {
-                    self.send_off(id, Leaving::Dismissed, "retired: above the target");
-                }
+            if self.may_retire(id) {
+                self.send_off(id, Leaving::Dismissed, "retired: above the target");
             }
         }
     }
@@ -152,22 +179,16 @@ impl Sched {
 
     pub(super) fn trim(&mut self) {
         self.shed(false);
-        for id in self.ids(|executor| executor.record.leaving.is_some()) {
-            let Some(record) = self.executor(id).filter(|record| record.leaving < Some(Leaving::Dismissed)) else {
-                self.see_out(id);
-                continue;
-            };
-            let (drained, reason) =
-                (record.leaving == Some(Leaving::Drained), record.reason.clone().unwrap_or_default());
-            if self.may_retire(id) {
-                if drained {
-                    self.lower_target();
-                }
-                self.send_off(id, Leaving::Dismissed, &reason);
-                self.see_out(id);
+        for id in self.executors.ids(Group::Wound) {
+            let Some(record) = self.executor(id).filter(|_| self.may_retire(id)) else { continue };
+            let reason = record.reason.clone().unwrap_or_default();
+            if record.leaving == Some(Leaving::Drained) {
+                self.lower_target();
             }
+            self.send_off(id, Leaving::Dismissed, &reason);
         }
-        for id in self.ids(|executor| executor.record.tie == Tie::ByHand && !executor.connected && executor.is_idle()) {
+        self.executors.ids(Group::Unreleased).into_iter().for_each(|id| self.see_out(id));
+        for id in self.executors.ids(Group::Silent) {
             let gives_up = self.executors.get(&id).map(|executor| executor.heard + self.rules.orphan_timeout);
             if gives_up.is_some_and(|moment| self.due(moment)) {
                 self.died(id, Some("it stayed out of contact".into()));
@@ -177,28 +198,28 @@ impl Sched {
 
     /// Asks it to exit, and has its manager end it once it has hung up or taken too long.
     fn see_out(&mut self, id: ExecutorId) {
-        let Some(executor) = self.executors.get_mut(&id).filter(|executor| !executor.released) else { return };
-        if executor.connected && executor.told_at.is_none() {
-            executor.told_at = Some(self.now);
+        if self.executors.get(&id).is_some_and(|executor| executor.connected && executor.told_at.is_none()) {
+            self.executors.edit(id, |executor| executor.told_at = Some(self.now));
             self.effects.push(Effect::Exit(id));
         }
+        let Some(executor) = self.executors.get(&id) else { return };
         let (managed, told_at) = (executor.record.tie != Tie::ByHand, executor.told_at.filter(|_| executor.connected));
         if managed && told_at.is_none_or(|told| self.due(told + self.rules.kill_grace + EXIT_GRACE)) {
-            self.executors.entry(id).and_modify(|executor| executor.released = true);
+            self.executors.edit(id, |executor| executor.released = true);
             self.effects.push(Effect::Release(id));
         }
     }
 
     pub(super) fn grow(&mut self) {
-        let mut outstanding = self.count(|executor| !executor.is_live()) as usize;
+        let mut outstanding = self.executors.group(Group::Requests).len();
         while self.executors.len() < self.target() as usize && outstanding < limits::REQUESTS && self.capped().is_none()
         {
-            let shape = self.ledger.wishes.pop_front().unwrap_or_else(|| self.usual_shape());
+            let shape = self.ledger.wishes.pop_front().unwrap_or_else(|| self.usual.clone());
             self.enter(self.rules.tie, shape);
             outstanding += 1;
         }
         if !self.ledger.wishes.is_empty() {
-            self.ledger.wishes.truncate(self.target().saturating_sub(self.count(Executor::is_staying)) as usize);
+            self.ledger.wishes.truncate(self.target().saturating_sub(self.executors.count(Group::Staying)) as usize);
         }
         if outstanding > 0 {
             self.ask();
@@ -206,7 +227,14 @@ impl Sched {
     }
 
     fn ask(&mut self) {
-        for id in self.ids(|executor| executor.record.phase == Phase::Wanted) {
+        // The sizes that this host has no room for.
+        let mut refused = BTreeSet::new();
+        for id in self.executors.ids(Group::Requests) {
+            let Some(record) = self.executor(id).filter(|record| record.phase == Phase::Wanted) else { continue };
+            if refused.contains(&record.shape) {
+                continue;
+            }
+            let shape = record.shape.clone();
             // One at a time, so that a failing manager is found out by the first. After a failure,
             // one must get as far as the manager's queue before the next is tried.
             let retry_at = self.ledger.setback.as_ref().map(|setback| setback.retry_at);
@@ -215,20 +243,18 @@ impl Sched {
                 Phase::Asked => retry_at.is_some() && !matches!(executor.standing, Some(Standing::Waiting(_))),
                 _ => false,
             };
-            if self.executors.values().any(unproven)
+            if self.executors.members(Group::Requests).any(unproven)
                 || self.ledger.unreachable.is_some()
                 || retry_at.is_some_and(|at| !self.due(at))
             {
                 return;
             }
             if self.rules.tie == Tie::Local && !self.grant_locally(id) {
+                refused.insert(shape);
                 continue;
             }
             let now = self.now;
-            let Some(executor) = self.amend(id) else { continue };
-            executor.record.phase = Phase::Asking;
-            executor.asked_at = now;
-            let shape = executor.record.shape.clone();
+            self.amend(id, |executor| (executor.record.phase, executor.asked_at) = (Phase::Asking, now));
             self.effects.push(Effect::Ask(id, shape));
         }
     }

@@ -17,6 +17,7 @@ mod place;
 mod queue;
 mod reason;
 mod register;
+mod roster;
 mod runs;
 mod sighting;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use job::Job;
+use roster::Group;
 pub use view::{Backlog, LiveView};
 
 use crate::model::{Address, Cores, ExecutorId, JobId, Needs, Promise, Resources, Shape, TaskId, Time};
@@ -115,14 +117,15 @@ pub enum Effect {
 
 pub struct Sched {
     rules: Rules,
+    /// The size of an executor, unless the operator asks for another.
+    usual: Shape,
     meta: Meta,
     now: Time,
     queue: queue::Queue,
     running: BTreeMap<TaskId, Holding>,
-    /// Requests and executors that are not gone.
-    executors: BTreeMap<ExecutorId, executor::Executor>,
-    /// The executors with some share of some device free.
-    roomy: BTreeSet<ExecutorId>,
+    executors: roster::Roster,
+    /// The latest that placement had to make.
+    claims: Vec<place::Claim>,
     /// Those that may have started tasks that the scheduler doesn't know of.
     unsure: BTreeSet<ExecutorId>,
     departed: VecDeque<ExecutorRecord>,
@@ -201,17 +204,17 @@ impl Sched {
 
     /// Whether the manager has, or is about to have, anything of this core's.
     pub fn needs_polls(&self) -> bool {
-        self.ledger.strangers || self.executors.values().any(|executor| executor.needs_polls())
+        self.ledger.strangers || self.executors.count(Group::Polled) > 0
     }
 
     /// Every local executor that can be had has registered.
     pub fn is_ready(&self) -> bool {
-        self.devices.is_some() && !self.executors.values().any(|executor| executor.is_awaited())
+        self.devices.is_some() && self.executors.count(Group::Awaited) == 0
     }
 
     /// The local executors that have been started and are not in contact.
     pub fn awaited(&self) -> Vec<ExecutorId> {
-        self.ids(|executor| executor.is_awaited())
+        self.executors.ids(Group::Awaited)
     }
 
     pub fn is_stopping(&self) -> bool {

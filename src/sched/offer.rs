@@ -3,9 +3,10 @@
 //! An offered task is still pending. Offers are always the very next tasks in queue order, and are
 //! made only while one local executor is the only place to run, so they never change the order.
 
+use super::roster::Group;
 use super::{Effect, Sched};
 use crate::model::{ExecutorId, Resources, TaskId, TaskState};
-use crate::wire::{Phase, Tie};
+use crate::wire::Tie;
 
 const MOST: u64 = 64;
 
@@ -41,7 +42,7 @@ impl Sched {
         let Some(id) = taker else { return };
         for task in next.into_iter().skip(self.offers.tasks.len()) {
             let Some(job) = self.job(task.job) else { continue };
-            self.effects.push(Effect::Offer(id, self.next_run(job, task.index, Resources::new())));
+            self.effects.push(Effect::Offer(id, self.next_run(job, task.index, id, Resources::new())));
             self.offers.tasks.push(task);
             self.offers.to = Some(id);
             self.offers.epoch += 1;
@@ -51,7 +52,7 @@ impl Sched {
 
     /// The executor to offer to, and the next tasks for as long as they are all of one kind.
     fn offerable(&self) -> Option<(ExecutorId, Vec<TaskId>)> {
-        let mut registered = self.executors.values().filter(|executor| executor.record.phase != Phase::Wanted);
+        let mut registered = self.executors.members(Group::Begun);
         let executor = registered.next().filter(|_| registered.next().is_none() && self.may_place())?;
         let mut heads = self.queue.heads();
         let kind = &self.job(heads.pop_first()?.1)?.kind;

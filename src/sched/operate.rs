@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Sched;
 use super::executor::Executor;
+use super::roster::Group;
 use crate::model::text::{plural, some_of};
 use crate::model::{Cores, ExecutorId, Fault, GPU, Shape, TaskId, TaskState, counted};
 use crate::wire::{Leaving, Tie, limits};
@@ -40,14 +41,14 @@ impl Sched {
             let (wanted, host) = (counted(shape.count(GPU), GPU), &self.rules.host);
             return Err(Fault::refused(format!("an executor with {wanted} can never be had: {host} offers {offered}")));
         }
-        if let Some(why) = self.over_cap(&shape, count, &self.total(Executor::is_staying)) {
+        if let Some(why) = self.over_cap(&shape, count, &self.total(Group::Staying)) {
             return Err(Fault::refused(why));
         }
         // From what there is, and not from a target that is unmet or that busy executors are above.
         let base = if self.rules.dynamic.is_some() || self.capped().is_some() {
-            self.count(Executor::is_staying)
+            self.executors.count(Group::Staying)
         } else {
-            self.target().max(self.count(Executor::is_staying))
+            self.target().max(self.executors.count(Group::Staying))
         };
         self.check_target(u64::from(base) + u64::from(count))?;
         self.want(base + count);
@@ -100,6 +101,12 @@ impl Sched {
                 plural(doomed.len(), "task"),
                 some_of(doomed.iter())
             )));
+        }
+        // Left to itself, dynamic allocation replaces only what the backlog needs.
+        if replace && self.rules.dynamic.is_some() {
+            let serving = self.executors.count(Group::Serving);
+            self.meta.floor = self.meta.floor.max(serving);
+            self.set_target(self.target().max(serving));
         }
         for &id in &ids {
             let Some(executor) = self.executors.get(&id) else { continue };
@@ -184,9 +191,5 @@ impl Sched {
     /// The shape to ask for in place of one that is going. Its cores are whatever it was given.
     pub(super) fn like(&self, shape: &Shape) -> Shape {
         self.with_cores(Shape { resources: shape.resources.clone(), cores: self.rules.executor.cores })
-    }
-
-    pub(super) fn usual_shape(&self) -> Shape {
-        self.with_cores(self.rules.executor.clone())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::executor::Executor;
 use super::job::Job;
+use super::roster::Group;
 use super::{Rules, Sched};
 use crate::model::{ExecutorId, JobId, TaskId, Time};
 use crate::wire::{Changes, Counts, ExecutorRecord, Leaving, Meta, Outcome, Phase, Saved, Tie};
@@ -24,11 +25,12 @@ impl Sched {
     pub fn restore(rules: Rules, saved: Saved, resettled: bool, now: Time) -> Self {
         let mut sched = Self {
             rules,
+            usual: Default::default(),
             now,
             queue: Default::default(),
             running: BTreeMap::new(),
-            executors: BTreeMap::new(),
-            roomy: BTreeSet::new(),
+            executors: Default::default(),
+            claims: Vec::new(),
             unsure: BTreeSet::new(),
             departed: VecDeque::new(),
             hosts: Default::default(),
@@ -43,6 +45,7 @@ impl Sched {
             alarm: None,
             meta: saved.meta,
         };
+        sched.usual = sched.with_cores(sched.rules.executor.clone());
         sched.queue.counts = sched.meta.counts;
         sched.ledger.strangers = true;
         saved.executors.into_iter().for_each(|record| sched.readmit(record));
@@ -61,7 +64,7 @@ impl Sched {
         }
         ids.into_iter().for_each(|id| sched.link(id));
         if resettled || sched.meta.target.is_none() {
-            let by_hand = sched.count(|executor| executor.record.tie == Tie::ByHand);
+            let by_hand = sched.executors.count(Group::ByHand);
             sched.meta.floor = 0;
             sched.set_target(sched.first_target() + by_hand);
         }
@@ -80,7 +83,9 @@ impl Sched {
         self.hosts.acquire(&record);
         let mut executor = Executor::new(record, self.now);
         match executor.record.phase {
-            Phase::Asking => (executor.record.phase, executor.doubtful) = (Phase::Asked, true),
+            Phase::Asking | Phase::Asked => {
+                (executor.record.phase, executor.doubtful) = (Phase::Asked, executor.record.origin.is_none());
+            }
             Phase::Live => executor.heard = self.meta.saved_at,
             _ => {}
         }
@@ -88,7 +93,7 @@ impl Sched {
         if executor.record.tie == Tie::Local && executor.record.phase != Phase::Wanted {
             self.unsure.insert(executor.record.id);
         }
-        self.executors.insert(executor.record.id, executor);
+        self.executors.insert(executor);
     }
 
     pub fn is_dirty(&self) -> bool {
@@ -108,7 +113,7 @@ impl Sched {
         let changes = Changes {
             meta: Meta {
                 counts: self.queue.counts,
-                saved_at: self.now,
+                saved_at: self.in_contact_until(),
                 target: self.meta.target.filter(|_| !self.stopping),
                 ..self.meta.clone()
             },
@@ -128,6 +133,11 @@ impl Sched {
             changes.jobs.iter().filter(|job| job.counts.unfinished() == 0).map(|job| job.id).collect();
         ended.iter().for_each(|id| drop(self.queue.jobs.remove(id)));
         Ok(ended)
+    }
+
+    /// Up to when every remote executor that has tasks is known to have been in contact.
+    fn in_contact_until(&self) -> Time {
+        self.executors.members(Group::Absent).map(|executor| executor.heard).fold(self.now, Time::min)
     }
 
     /// Retention has removed stored jobs with these counts.

@@ -9,11 +9,14 @@ use std::collections::BTreeMap;
 use super::executor::Executor;
 use super::job::{Job, Kind};
 use super::{Effect, Sched};
-use crate::model::{Address, Cores, ExecutorId, JobId, Pool, Resources, Share, TaskId, TaskState};
+use crate::model::{Address, Cores, ExecutorId, GPU, JobId, Pool, Resources, Share, TaskId, TaskState};
 use crate::wire::{Holding, Run};
 
 /// Only this many kinds of task hold claims at once. A later one gets its claim as it moves up.
 const CLAIMS: usize = 4;
+
+/// How many executors are compared for one choice, however many there are.
+const LOOKS: usize = 16;
 
 pub struct Claim {
     pub task: TaskId,
@@ -32,7 +35,7 @@ impl Sched {
     }
 
     pub(super) fn place(&mut self) {
-        if !self.may_place() {
+        if !self.may_place() || self.unsure.len() > 1 {
             return;
         }
         let mut heads = self.queue.heads();
@@ -40,9 +43,9 @@ impl Sched {
         while let Some((_, id)) = heads.pop_first() {
             let Some(kind) = self.job(id).map(|job| job.kind.clone()) else { continue };
             let mut spot = self.spot(&kind, &claims);
-            // Claims cost a look at every executor, so they are made only when they could matter.
-            if spot.is_some() && !passed.is_empty() {
-                passed.drain(..).for_each(|job| self.claim(job, &mut claims));
+            // Claims are costly, so they are made only when they could matter.
+            if let Some(&(contested, _)) = spot.as_ref().filter(|_| !passed.is_empty()) {
+                passed.drain(..).for_each(|job| self.claim(job, contested, &mut claims));
                 spot = self.spot(&kind, &claims);
             }
             if spot.is_some_and(|(executor, addresses)| self.start(id, executor, addresses)) {
@@ -51,10 +54,20 @@ impl Sched {
                 passed.push(id);
             }
         }
+        if !claims.is_empty() {
+            self.claims = claims;
+        }
     }
 
-    pub(super) fn next_run(&self, job: &Job, index: u32, addresses: Resources) -> Run {
-        Run { task: job.record.id.task(index), attempt: job.attempts(index) + 1, addresses, started: self.now }
+    /// The last attempt at a task that the executor or the store knows of.
+    pub(super) fn last_attempt(&self, job: &Job, index: u32, id: ExecutorId) -> u32 {
+        let spent = self.executors.get(&id).and_then(|executor| executor.spent.get(&job.record.id.task(index)));
+        job.attempts(index).max(spent.copied().unwrap_or(0))
+    }
+
+    pub(super) fn next_run(&self, job: &Job, index: u32, id: ExecutorId, addresses: Resources) -> Run {
+        let attempt = self.last_attempt(job, index, id) + 1;
+        Run { task: job.record.id.task(index), attempt, addresses, started: self.now }
     }
 
     fn start(&mut self, id: JobId, executor: ExecutorId, addresses: Resources) -> bool {
@@ -62,7 +75,7 @@ impl Sched {
         else {
             return false;
         };
-        let run = self.next_run(job, index, addresses);
+        let run = self.next_run(job, index, executor, addresses);
         let held = self.hold(Holding { run: run.clone(), executor, stopping: None });
         if held {
             let effect = if self.is_with_caller(run.task, executor) { Effect::Grant } else { Effect::Start };
@@ -88,12 +101,10 @@ impl Sched {
 
     /// The tightest fit, so that whole devices, and then whole executors, stay free.
     pub(super) fn spot(&self, kind: &Kind, claims: &[Claim]) -> Option<(ExecutorId, Resources)> {
-        let roomy = self.roomy.iter().filter_map(|id| self.executors.get(id));
-        let candidates: &mut dyn Iterator<Item = &Executor> =
-            if kind.needs.resources.is_empty() { &mut self.executors.values() } else { &mut { roomy } };
+        let candidates = self.executors.with_room(&kind.needs).filter(|executor| self.is_candidate(executor, kind));
+        let fits = candidates.filter_map(|executor| Some((executor, self.fit(executor, kind, claims)?)));
         let mut best: Option<((Share, usize), ExecutorId, Resources)> = None;
-        for executor in candidates.filter(|executor| self.is_candidate(executor, kind)) {
-            let Some((slack, addresses)) = self.fit(executor, kind, claims) else { continue };
+        for (executor, (slack, addresses)) in fits.take(LOOKS) {
             // An executor in use is as good as any once the device is filled exactly.
             let perfect = slack.0 == Share::NONE && (slack.1 == 0 || !executor.tasks.is_empty());
             if best.as_ref().is_none_or(|(least, ..)| slack < *least) {
@@ -123,11 +134,28 @@ impl Sched {
         Some((slack, addresses))
     }
 
-    pub(super) fn claim(&self, id: JobId, claims: &mut Vec<Claim>) {
+    /// The emptiest executors that such a task could go to. Only GPUs and cores are ranked, so for
+    /// any other resource that is all of them.
+    pub(super) fn nearest(&self, kind: &Kind) -> Vec<&Executor> {
+        if self.executors.indexes.shapes.keys().all(|shape| shape.slots(&kind.needs) == 0) {
+            return Vec::new();
+        }
+        let most = if kind.needs.resources.keys().all(|name| name == GPU) { LOOKS / 2 } else { usize::MAX };
+        self.executors.emptiest(&kind.needs).filter(|executor| executor.could_run(kind, self.now)).take(most).collect()
+    }
+
+    /// `contested` is where a later task would go now.
+    fn claim(&self, id: JobId, contested: ExecutorId, claims: &mut Vec<Claim>) {
         let Some(job) = self.job(id).filter(|_| claims.len() < CLAIMS) else { return };
         let Some(index) = job.tasks(TaskState::Pending).first() else { return };
         let needs = &job.kind.needs;
-        let candidates = self.executors.values().filter(|executor| self.is_candidate(executor, &job.kind));
+        let earlier = self.claims.iter().map(|claim| claim.executor);
+        let mut ids: Vec<ExecutorId> = earlier.chain([contested]).collect();
+        ids.extend(self.nearest(&job.kind).iter().map(|executor| executor.record.id));
+        ids.sort();
+        ids.dedup();
+        let candidates = ids.iter().filter_map(|id| self.executors.get(id));
+        let candidates = candidates.filter(|executor| self.is_candidate(executor, &job.kind));
         let options = candidates.filter_map(|executor| {
             let (mut distances, mut chosen) = (Vec::new(), BTreeMap::new());
             for (name, amount) in &needs.resources {

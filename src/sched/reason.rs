@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Sched;
 use super::executor::Executor;
 use super::job::{Job, Kind};
-use super::place::Claim;
+use super::roster::Group;
 use super::runs::named;
 use super::sighting::FAILURES;
 use crate::model::text::{brief, plural, some_of};
@@ -17,11 +17,10 @@ pub struct Reasons<'a>(BTreeMap<&'a Kind, (TaskId, String)>);
 
 impl Sched {
     pub(super) fn reasons(&self) -> Reasons<'_> {
-        let (mut reasons, mut claims) = (BTreeMap::new(), Vec::new());
+        let mut reasons = BTreeMap::new();
         for job in self.queue.heads().into_iter().filter_map(|(_, id)| self.job(id)) {
             let Some(index) = job.tasks(TaskState::Pending).first() else { continue };
-            reasons.insert(&*job.kind, (job.record.id.task(index), self.lack(&job.kind, &claims)));
-            self.claim(job.record.id, &mut claims);
+            reasons.insert(&*job.kind, (job.record.id.task(index), self.lack(&job.kind)));
         }
         Reasons(reasons)
     }
@@ -40,21 +39,17 @@ impl Sched {
         }
     }
 
-    fn lack(&self, kind: &Kind, claims: &[Claim]) -> String {
+    fn lack(&self, kind: &Kind) -> String {
         if self.stopping {
             return "the core is stopping".into();
         }
         if let Some(why) = self.impossible(kind) {
             return why;
         }
-        if let Some(id) = self.unsure.iter().find(|id| self.executors.get(id).is_some_and(|one| !one.connected)) {
+        if let Some(id) = self.unsure.iter().find(|id| self.executors.get(id).is_some_and(|one| !one.takes_tasks())) {
             return format!("waiting to hear from executor {id}");
         }
-        let suited: Vec<&Executor> = self
-            .executors
-            .values()
-            .filter(|executor| executor.takes_tasks() && executor.could_run(kind, self.now))
-            .collect();
+        let (suited, claims) = (self.nearest(kind), &self.claims);
         if suited.is_empty() {
             return self.no_executor(kind);
         }
@@ -98,12 +93,13 @@ impl Sched {
     }
 
     fn no_executor(&self, kind: &Kind) -> String {
-        let all = || self.executors.values();
-        if let Some(request) = all().find(|one| !one.is_live() && one.is_open() && self.will_suit(one, kind)) {
+        if let Some(request) =
+            self.executors.members(Group::Requests).find(|one| one.is_open() && self.will_suit(one, kind))
+        {
             return format!("waiting for request {}: {}", request.record.id.as_request(), self.request_reason(request));
         }
         let big_enough = |one: &&Executor| one.is_live() && one.record.shape.slots(&kind.needs) > 0;
-        match (all().filter(big_enough).min_by_key(|one| !one.is_open()), self.capped()) {
+        match (self.executors.values().filter(big_enough).min_by_key(|one| !one.is_open()), self.capped()) {
             (Some(one), _) if !one.lasts_for(kind, self.now) => format!(
                 "its time limit is {}, and executor {} has only {} left",
                 brief(kind.time_limit.unwrap_or_default()),

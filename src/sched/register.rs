@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Sched;
+use super::roster::Group;
 use crate::model::text::{joined, plural};
 use crate::model::{Address, Amount, ExecutorId, GPU, Pool, Resources, Shape, Share, TaskId, Time, counted};
 use crate::wire::{ExecutorRecord, Findings, Hello, Leaving, Phase, Severity, Step, Tie};
@@ -95,8 +96,9 @@ impl Sched {
     pub(super) fn local_grant(&self, record: &ExecutorRecord) -> Result<Resources, String> {
         let picked = self.pick(record, &self.rules.worker)?;
         if let Some(needed) = self.rules.executor.cores {
-            let held = self.total(|other| other.record.tie == Tie::Local && other.record.phase != Phase::Wanted);
-            let free = self.rules.worker_cores - held.cores.unwrap_or_default();
+            let here = self.executors.members(Group::Begun).filter(|other| other.record.tie == Tie::Local);
+            let free =
+                here.fold(self.rules.worker_cores, |free, other| free - other.record.shape.cores.unwrap_or_default());
             if free < needed {
                 return Err(format!("{} has {free} of {} free", record.host, plural(needed, "core")));
             }
@@ -106,7 +108,7 @@ impl Sched {
 
     pub(super) fn grant_locally(&mut self, id: ExecutorId) -> bool {
         let Some(Ok(resources)) = self.executor(id).map(|record| self.local_grant(record)) else { return false };
-        self.executors.entry(id).and_modify(|executor| {
+        self.executors.edit(id, |executor| {
             executor.own(resources);
             self.hosts.acquire(&executor.record);
         });
@@ -143,7 +145,7 @@ impl Sched {
         if self.stopping {
             return Err("the core is stopping".into());
         }
-        if let Some(why) = self.over_cap(&shape, 1, &self.total(|_| true)) {
+        if let Some(why) = self.over_cap(&shape, 1, &self.held()) {
             return Err(why);
         }
         let target = self.target().max(self.executors.len() as u32) + 1;
@@ -176,10 +178,11 @@ impl Sched {
         (record.pid, record.nonce) = (Some(hello.pid), Some(hello.nonce.clone()));
         (record.started_at, record.expires_at) = (Some(self.now), hello.lifetime.map(|left| self.now + left));
         self.note(Severity::Info, format!("executor {id} registered on {} with {}", record.host, record.shape));
-        let now = self.now;
-        if let Some(executor) = self.amend(id) {
+        if let Some(mut executor) = self.executors.remove(id) {
             executor.own(record.resources.clone());
-            (executor.record, executor.idle_since, executor.doubtful) = (record, now, false);
+            (executor.record, executor.idle_since, executor.doubtful) = (record, self.now, false);
+            self.executors.insert(executor);
+            self.dirty.executors.insert(id);
         }
         if let Some(found) = &hello.found {
             self.read(Some(id), found.readings.clone());
@@ -190,9 +193,10 @@ impl Sched {
 
     /// Brings the books into line with what the executor says that it has done and is doing.
     fn reconcile(&mut self, id: ExecutorId, hello: Hello) {
-        let Some(executor) = self.executors.get_mut(&id) else { return };
-        (executor.connected, executor.told_at) = (true, None);
-        executor.strays.clear();
+        self.executors.edit(id, |executor| {
+            (executor.connected, executor.told_at) = (true, None);
+            executor.strays.clear();
+        });
         self.offers.forget(id);
         self.unsure.remove(&id);
         hello.results.into_iter().for_each(|end| self.step(id, Step::Ended(end)));
@@ -211,11 +215,10 @@ impl Sched {
         }
         hello.running.into_iter().for_each(|run| self.step(id, Step::Started(run)));
         orders.into_iter().for_each(|(task, (state, reason))| self.stop(task, state, &reason));
-        self.update_room(id);
     }
 
     pub(super) fn disconnected(&mut self, id: ExecutorId, heard: Time) {
         self.offers.forget(id);
-        self.executors.entry(id).and_modify(|executor| (executor.connected, executor.heard) = (false, heard));
+        self.executors.edit(id, |executor| (executor.connected, executor.heard) = (false, heard));
     }
 }

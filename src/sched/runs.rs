@@ -9,6 +9,8 @@ use crate::model::text::brief;
 use crate::model::{ExecutorId, Indices, JobId, Subject, TaskId, TaskState, Time};
 use crate::wire::{Attempt, Cause, End, Holding, Outcome, Run, Severity, Step, Tie};
 
+const SPENT_KEPT: usize = 1000;
+
 /// How an attempt ended.
 pub struct Fate {
     pub state: TaskState,
@@ -27,10 +29,10 @@ impl Sched {
     /// Books a pending task as running. False if its addresses are not to be had.
     pub(super) fn hold(&mut self, holding: Holding) -> bool {
         let (task, id, now) = (holding.run.task, holding.executor, self.now);
-        let (Some(executor), Some(job)) = (self.executors.get_mut(&id), self.queue.jobs.get(&task.job)) else {
-            return false;
-        };
-        if !executor.book(task, &job.kind.needs, &holding.run.addresses) {
+        let Some(job) = self.queue.jobs.get(&task.job) else { return false };
+        if self.executors.edit(id, |executor| executor.book(task, &job.kind.needs, &holding.run.addresses))
+            != Some(true)
+        {
             return false;
         }
         self.queue.edit(task.job, |job| {
@@ -40,24 +42,22 @@ impl Sched {
         self.running.insert(task, holding);
         self.dirty.holdings.insert(task);
         self.offers.taken(task);
-        self.update_room(id);
         true
     }
 
     /// Frees a running task's addresses and makes it pending, as if it had never started.
     pub(super) fn unhold(&mut self, task: TaskId) -> Option<Holding> {
         let holding = self.running.remove(&task)?;
-        if let (Some(executor), Some(job)) = (self.executors.get_mut(&holding.executor), self.queue.jobs.get(&task.job))
-        {
-            executor.unbook(task, &job.kind.needs, &holding.run.addresses);
+        let needs = &self.queue.jobs.get(&task.job)?.kind.needs;
+        self.executors.edit(holding.executor, |executor| {
+            executor.unbook(task, needs, &holding.run.addresses);
             executor.idle_since = self.now;
             let devices =
                 if executor.record.tie == Tie::Local { self.devices.as_mut() } else { Some(&mut executor.devices) };
             devices.into_iter().for_each(|devices| devices.vacated(&holding.run.addresses));
-        }
+        });
         self.queue.edit(task.job, |job| job.set(&(task.index..task.index + 1).into(), TaskState::Pending));
         self.dirty.holdings.insert(task);
-        self.update_room(holding.executor);
         Some(holding)
     }
 
@@ -96,23 +96,34 @@ impl Sched {
             }
             Some(_) => None,
             None => (job.state(run.task.index) == Some(TaskState::Pending)
-                && run.attempt > job.attempts(run.task.index))
+                && run.attempt > self.last_attempt(job, run.task.index, id))
             .then(|| Holding { run: run.clone(), executor: id, stopping: None }),
         }
     }
 
     pub(super) fn step(&mut self, id: ExecutorId, step: Step) {
-        let Some(executor) = self.executors.get_mut(&id) else { return };
+        if !self.executors.contains_key(&id) {
+            return;
+        }
         match step {
             Step::Ended(end) => {
-                executor.strays.remove(&end.run.task);
-                if let Some(holding) = self.claim_report(id, &end.run) {
+                let (task, attempt, holding) = (end.run.task, end.run.attempt, self.claim_report(id, &end.run));
+                self.executors.edit(id, |executor| {
+                    executor.strays.remove(&task);
+                    if holding.is_none() {
+                        executor.spent.entry(task).and_modify(|last| *last = attempt.max(*last)).or_insert(attempt);
+                    }
+                    if executor.spent.len() > SPENT_KEPT {
+                        executor.spent.pop_first();
+                    }
+                });
+                if let Some(holding) = holding {
                     self.conclude(holding, end);
                 }
             }
             Step::Started(run) => {
                 if !self.claim_report(id, &run).is_some_and(|holding| self.hold(holding)) {
-                    self.executors.entry(id).and_modify(|executor| _ = executor.strays.insert(run.task));
+                    self.executors.edit(id, |executor| executor.strays.insert(run.task));
                     self.tell(id, Effect::Stop(id, run.task));
                 }
             }

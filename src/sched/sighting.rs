@@ -19,17 +19,17 @@ const DEPARTED_KEPT: usize = 20;
 
 impl Sched {
     pub(super) fn answered(&mut self, id: ExecutorId, answer: Result<(), AskError>) {
-        let now = self.now;
-        let Some(executor) = self.amend(id).filter(|executor| executor.record.phase == Phase::Asking) else { return };
-        executor.record.phase = Phase::Asked;
-        executor.heard = now;
+        if self.executor(id).is_none_or(|record| record.phase != Phase::Asking) {
+            return;
+        }
+        let (now, doubtful) = (self.now, matches!(answer, Err(AskError::Unsure(_))));
+        self.amend(id, |executor| {
+            (executor.record.phase, executor.heard, executor.doubtful) = (Phase::Asked, now, doubtful)
+        });
         match answer {
             Ok(()) => {}
             Err(AskError::Refused(error)) => self.fail(id, error),
-            Err(AskError::Unsure(error)) => {
-                executor.doubtful = true;
-                self.set_back(id, error);
-            }
+            Err(AskError::Unsure(error)) => self.set_back(id, error),
         }
     }
 
@@ -61,15 +61,16 @@ impl Sched {
 
     fn sighted(&mut self, sighting: Sighting) {
         let Sighting { id, origin, standing } = sighting;
-        let Some(executor) = self.executors.get_mut(&id) else { return };
-        if executor.record.origin.replace(origin.clone()) != Some(origin) {
-            self.dirty.executors.insert(id);
-        }
-        executor.doubtful = false;
-        executor.standing = Some(standing.clone());
-        if !executor.is_live() {
-            executor.heard = self.now;
-        }
+        self.executors.edit(id, |executor| {
+            if executor.record.origin.replace(origin.clone()) != Some(origin) {
+                self.dirty.executors.insert(id);
+            }
+            (executor.doubtful, executor.standing) = (false, Some(standing.clone()));
+            if !executor.is_live() {
+                executor.heard = self.now;
+            }
+        });
+        let Some(executor) = self.executors.get(&id) else { return };
         match standing {
             // Its last messages may still be on their way.
             Standing::Ended(_) if executor.connected => {}
@@ -137,7 +138,7 @@ impl Sched {
     }
 
     pub(super) fn leaving(&mut self, id: ExecutorId) {
-        self.executors.entry(id).and_modify(|executor| executor.quitting = true);
+        self.executors.edit(id, |executor| executor.quitting = true);
     }
 
     pub(super) fn goodbye(&mut self, id: ExecutorId) {
@@ -166,9 +167,9 @@ impl Sched {
         let Some(executor) = self.executors.get(&id).filter(|executor| !executor.dead) else { return };
         let words = words.unwrap_or_else(|| "it is gone".into());
         // An executor that has waited out its core exits, and results that it held go with it. A
-        // local one leaves them in a file.
-        let may_have_finished =
-            executor.record.tie != Tie::Local && executor.heard + self.rules.orphan_timeout <= self.now;
+        // local one leaves them in a file. It may have lost contact a heartbeat before the core did.
+        let patience = self.rules.orphan_timeout - self.rules.heartbeat_timeout.min(self.rules.orphan_timeout / 2);
+        let may_have_finished = executor.record.tie != Tie::Local && executor.heard + patience <= self.now;
         let doubt = if may_have_finished {
             "; it was out of contact, so the task may have finished: check, then retry"
         } else {
@@ -189,13 +190,13 @@ impl Sched {
         }
         self.offers.forget(id);
         self.unsure.remove(&id);
-        if let Some(executor) = self.amend(id) {
+        self.amend(id, |executor| {
             (executor.dead, executor.connected) = (true, false);
             executor.strays.clear();
             if staying {
                 executor.record.reason = Some(words);
             }
-        }
+        });
         self.bury_if_clear(id);
     }
 
@@ -207,11 +208,11 @@ impl Sched {
 
     /// Takes it off the books, and frees its addresses.
     pub(super) fn bury(&mut self, id: ExecutorId) {
-        let Some(executor) = self.executors.remove(&id) else { return };
+        let Some(executor) = self.executors.remove(id) else { return };
         let unasked = executor.is_staying();
         let mut record = executor.record;
         self.hosts.release(&record);
-        self.roomy.remove(&id);
+        self.unsure.remove(&id);
         if record.leaving.is_none() && record.tie != Tie::ByHand {
             self.ledger.wishes.push_front(self.like(&record.shape));
         }

@@ -6,6 +6,7 @@ use super::Sched;
 use super::executor::Executor;
 use super::job::{Job, Tries};
 use super::reason::Reasons;
+use super::roster::Group;
 use crate::model::text::brief;
 use crate::model::{ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
 use crate::wire::{
@@ -150,7 +151,7 @@ impl Sched {
             Some(f64::from(one.record.shape.count(GPU)) * self.now.since(one.record.started_at?).as_secs_f64())
         };
         let owned = self.meta.owned + self.executors.values().filter_map(owning).sum::<f64>();
-        let no_gpus = self.rules.no_gpus.clone().filter(|_| self.total(Executor::is_live).count(GPU) == 0);
+        let no_gpus = self.rules.no_gpus.clone().filter(|_| self.total(Group::Serving).count(GPU) == 0);
         let capped = self.capped().map(|why| format!("the target is not met: {why}"));
         let hindered = self.hindrance().filter(|_| !self.executors.is_empty());
         Summary {
@@ -163,7 +164,7 @@ impl Sched {
             driver: DriverView { resources: Some(self.rules.driver.clone()) },
             counts: self.queue.counts,
             paused: self.meta.paused,
-            executor_shape: Some(self.usual_shape()),
+            executor_shape: Some(self.usual.clone()),
             dynamic_allocation: self.rules.dynamic.map(|dynamic| DynamicView { min: dynamic.min, max: dynamic.max }),
             usage: Usage {
                 gpu_hours_held: Some(hours(held)),
