@@ -79,7 +79,9 @@ impl Sched {
     }
 
     fn retire_idle(&mut self, dynamic: Dynamic) {
-        while self.executors.count(Group::Serving) > dynamic.min
+        // One that idles beside a backlog is of no use to it, so even at the minimum it makes way.
+        while (self.executors.count(Group::Serving) > dynamic.min
+            || (self.ramp.next.is_some() && self.unsure.is_empty()))
             && let Some(&(since, id)) = self.executors.indexes.idle.iter().find(|(_, id)| self.may_retire(*id))
             && self.due(since + dynamic.idle)
         {

@@ -6,7 +6,7 @@ use super::devices::Devices;
 use super::job::Kind;
 use super::{Effect, Sched};
 use crate::model::{Cores, ExecutorId, Needs, Pool, Resources, Shape, TaskId, Time};
-use crate::wire::{ExecutorRecord, Leaving, Phase, Standing, Tie};
+use crate::wire::{ExecutorRecord, Leaving, Phase, Run, Standing, Tie};
 
 #[derive(Debug)]
 pub struct Executor {
@@ -16,6 +16,8 @@ pub struct Executor {
     pub tasks: BTreeSet<TaskId>,
     /// Tasks that it reported and should not have. It gets no other until they are stopped.
     pub strays: BTreeSet<TaskId>,
+    /// Strays that only a `run` keeps off the books: it ended, but the last core had not stored that.
+    pub squeezed: Vec<Run>,
     /// The attempts that strays have used up. It would take the same again for a duplicate.
     pub spent: BTreeMap<TaskId, u32>,
     pub connected: bool,
@@ -45,6 +47,7 @@ impl Executor {
             cores_used: Cores::NONE,
             tasks: BTreeSet::new(),
             strays: BTreeSet::new(),
+            squeezed: Vec::new(),
             spent: BTreeMap::new(),
             connected: false,
             heard: now,
@@ -95,9 +98,9 @@ impl Executor {
         self.record.tie == Tie::Local && self.record.phase != Phase::Wanted && !self.connected && !self.dead
     }
 
-    /// A local executor's open link is proof enough that it lives.
+    /// A local executor's open link is proof enough that it lives, until it is to be ended.
     pub fn needs_polls(&self) -> bool {
-        self.is_awaited() || (self.record.tie == Tie::Cluster && self.record.phase != Phase::Wanted)
+        self.is_awaited() || self.released || (self.record.tie == Tie::Cluster && self.record.phase != Phase::Wanted)
     }
 
     pub fn lasts_for(&self, kind: &Kind, now: Time) -> bool {

@@ -145,17 +145,23 @@ impl Sched {
     /// no new task and go when idle. Under dynamic allocation only idleness retires an executor,
     /// unless the operator has just spoken.
     pub(super) fn shed(&mut self, by_operator: bool) {
-        let excess = |sched: &Self| sched.executors.count(Group::Staying).saturating_sub(sched.target()) as usize;
-        if excess(self) > 0 {
-            let requests = self.executors.members(Group::Requests).filter(|request| request.is_staying());
+        let excess = self.executors.count(Group::Staying).saturating_sub(self.target()) as usize;
+        if excess > 0 {
+            // What the last core stored as a request may have tasks by now.
+            let requests = self
+                .executors
+                .members(Group::Requests)
+                .filter(|request| request.is_staying() && !self.unsure.contains(&request.record.id));
             let order =
                 |one: &Executor| (one.record.phase, one.standing == Some(Standing::Granted), Reverse(one.record.id));
-            for id in least(requests, order, excess(self)) {
+            for id in least(requests, order, excess) {
                 self.send_off(id, Leaving::Dismissed, "withdrawn");
             }
         }
         // Those that are winding down will go anyway.
-        let over = excess(self).saturating_sub(self.executors.group(Group::Winding).len());
+        let over =
+            self.executors.count(Group::Serving).saturating_sub(self.target() + self.executors.count(Group::Winding))
+                as usize;
         let over = if by_operator || self.rules.dynamic.is_none() { over } else { 0 };
         if over == self.executors.group(Group::Surplus).len() && (over == 0 || self.executors.count(Group::Idle) == 0) {
             return;

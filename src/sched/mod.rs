@@ -172,6 +172,7 @@ impl Sched {
     /// again if nothing else happens.
     pub fn settle(&mut self) -> Option<Time> {
         self.alarm = None;
+        self.rebook();
         self.trim();
         self.place();
         self.allocate();

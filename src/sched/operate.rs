@@ -45,10 +45,11 @@ impl Sched {
             return Err(Fault::refused(why));
         }
         // From what there is, and not from a target that is unmet or that busy executors are above.
-        let base = if self.rules.dynamic.is_some() || self.capped().is_some() {
-            self.executors.count(Group::Staying)
-        } else {
-            self.target().max(self.executors.count(Group::Staying))
+        let staying = self.executors.count(Group::Staying);
+        let base = match (self.capped(), self.rules.dynamic) {
+            (Some(_), _) => staying,
+            (None, Some(_)) => staying + self.ledger.wishes.len() as u32,
+            (None, None) => self.target().max(staying),
         };
         self.check_target(u64::from(base) + u64::from(count))?;
         self.want(base + count);
@@ -146,6 +147,9 @@ impl Sched {
 
     pub(super) fn withdraw(&mut self, ids: &[String]) -> Result<String, Fault> {
         let ids = self.resolve(ids, false)?;
+        if let Some(id) = ids.intersection(&self.unsure).next() {
+            return Err(Fault::refused(format!("r{id} may have started before the core did; try again in a moment")));
+        }
         for &id in &ids {
             if self.executors.get(&id).is_some_and(Executor::is_staying) {
                 self.lower_target();

@@ -69,7 +69,8 @@ impl Sched {
             sched.set_target(sched.first_target() + by_hand);
         }
         for id in sched.ids(|executor| resettled && executor.record.tie != Tie::ByHand) {
-            let leaving = if sched.executors[&id].is_live() { Leaving::Outdated } else { Leaving::Dismissed };
+            let may_be_busy = sched.executors[&id].is_live() || sched.unsure.contains(&id);
+            let leaving = if may_be_busy { Leaving::Outdated } else { Leaving::Dismissed };
             sched.send_off(id, leaving, "the settings have changed");
         }
         sched

@@ -124,7 +124,9 @@ impl Sched {
         };
         let id = match known {
             Some(record) if same_process(&record) && !self.executors[&record.id].dead => record.id,
-            Some(record) if matches!(record.phase, Phase::Asking | Phase::Asked) && record.leaving.is_none() => {
+            Some(record)
+                if matches!(record.phase, Phase::Asking | Phase::Asked) && self.executors[&record.id].is_staying() =>
+            {
                 let id = record.id;
                 self.induct(id, &hello).inspect_err(|why| {
                     self.set_back(id, why.clone());
@@ -194,7 +196,8 @@ impl Sched {
     /// Brings the books into line with what the executor says that it has done and is doing.
     fn reconcile(&mut self, id: ExecutorId, hello: Hello) {
         self.executors.edit(id, |executor| {
-            (executor.connected, executor.told_at) = (true, None);
+            (executor.connected, executor.told_at, executor.released) = (true, None, false);
+            executor.squeezed.clear();
             executor.strays.clear();
         });
         self.offers.forget(id);

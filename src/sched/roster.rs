@@ -69,7 +69,7 @@ impl Filing {
             (Group::Unreleased, !staying && !one.released),
             (Group::Silent, by_hand && !one.connected && one.is_idle()),
             (Group::Absent, one.record.tie != Tie::Local && !one.connected && !one.is_idle()),
-            (Group::Straying, !one.strays.is_empty()),
+            (Group::Straying, !one.strays.is_empty() || !one.squeezed.is_empty()),
         ] {
             groups[group as usize] = member;
         }

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::roster::Group;
 use super::{Effect, Sched};
 use crate::model::text::brief;
 use crate::model::{ExecutorId, Indices, JobId, Subject, TaskId, TaskState, Time};
@@ -122,9 +123,31 @@ impl Sched {
                 }
             }
             Step::Started(run) => {
-                if !self.claim_report(id, &run).is_some_and(|holding| self.hold(holding)) {
-                    self.executors.edit(id, |executor| executor.strays.insert(run.task));
+                let held = self.claim_report(id, &run).map(|holding| self.hold(holding));
+                if held == Some(true) {
+                    return;
+                }
+                self.executors.edit(id, |executor| executor.strays.insert(run.task));
+                if held.is_some() && self.executors[&id].tasks.iter().any(|&task| self.is_with_caller(task, id)) {
+                    self.executors.edit(id, |executor| executor.squeezed.push(run));
+                    self.unsure.insert(id);
+                } else {
                     self.tell(id, Effect::Stop(id, run.task));
+                }
+            }
+        }
+    }
+
+    /// Tries again to book the tasks that a `run` was in the way of.
+    pub(super) fn rebook(&mut self) {
+        for id in self.executors.ids(Group::Straying) {
+            let runs = self.executors.edit(id, |executor| std::mem::take(&mut executor.squeezed)).unwrap_or_default();
+            if !runs.is_empty() {
+                self.unsure.remove(&id);
+            }
+            for run in runs {
+                if self.executors.edit(id, |executor| executor.strays.remove(&run.task)) == Some(true) {
+                    self.step(id, Step::Started(run));
                 }
             }
         }

@@ -131,3 +131,17 @@ fn an_executor_that_is_out_of_contact_does_not_keep_the_queue_from_getting_anoth
     ramp(&mut rig);
     assert_eq!(rig.running().len(), 3);
 }
+
+#[test]
+fn an_executor_too_small_for_the_backlog_makes_way_even_at_the_minimum() {
+    let mut rig = with(Dynamic { min: 1, initial: 1, max: Some(2), ..dynamic() }, true);
+    rig.command(Command::Request { count: 1, gpus: Some(1) }).unwrap();
+    rig.command(Command::Kill { ids: ids("1"), force: false, replace: false }).unwrap();
+    rig.sched.rules.dynamic.as_mut().unwrap().max = Some(1);
+    rig.lose(1);
+    rig.submit(tasks(1, "2")).unwrap();
+    rig.wait(60);
+    assert!(rig.has(Effect::Exit, 2));
+    rig.lose(2);
+    assert_eq!(rig.running(), [task("1.0")]);
+}

@@ -1,10 +1,10 @@
 //! How tasks end, and when they are queued again.
 
 use super::rig::{Rig, ids, task};
-use super::{cluster, local, tasks};
+use super::{HOME, cluster, hello, local, tasks};
 use crate::model::{ExecutorId, JobId, Promise, TaskState};
 use crate::sched::{Effect, Event, Rules};
-use crate::wire::{Cause, Command, End, Run, Step, Submission};
+use crate::wire::{Cause, Command, End, Hello, ProcessId, Run, Step, Submission};
 
 fn after(subject: &str) -> Submission {
     Submission { after: vec![subject.parse().unwrap()], ..tasks(1, "1") }
@@ -106,4 +106,23 @@ fn a_task_that_started_as_it_was_cancelled_is_retried_as_a_new_attempt() {
     rig.tell(Event::Steps(id, vec![ended(stray.clone(), Cause::Stopped)]));
     rig.command(Command::Retry { ids: ids("1.1") }).unwrap();
     assert_eq!(rig.sched.holding(stray.task).unwrap().run.attempt, 2);
+}
+
+#[test]
+fn a_restart_does_not_stop_a_task_for_a_run_whose_end_was_not_stored() {
+    let (mut rig, id) = (Rig::new(local(1, 1), true), ExecutorId(1));
+    let job = rig.sched.admit(&tasks(1, "1"), Some(ProcessId { pid: 1, started: 1, boot: String::new() })).unwrap();
+    rig.disk.jobs.insert(JobId(1), job.clone());
+    rig.sched.enqueue(job);
+    rig.tell(Event::Caller(JobId(1), true));
+    rig.submit(tasks(1, "1")).unwrap();
+    rig.disk.store(&mut rig.sched);
+    rig.tell(Event::CallerGone(JobId(1)));
+    let heir = rig.sched.holding(task("2.0")).unwrap().run.clone();
+    rig.restart();
+    rig.sched.register(Hello { running: vec![heir.clone()], ..hello(Some(id), id, HOME, None) }).unwrap();
+    rig.settle();
+    rig.tell(Event::CallerGone(JobId(1)));
+    assert_eq!(rig.sched.holding(heir.task).unwrap().run, heir);
+    assert!(!rig.effects.contains(&Effect::Stop(id, heir.task)));
 }

@@ -25,6 +25,8 @@ use crate::model::{GPU, JobId, Promise, Time};
 use crate::sched::{Dynamic, Rules};
 
 const SEEDS: u64 = 2000;
+/// Later seeds that have found a bug.
+const RARE: [u64; 8] = [5916, 10997, 11080, 11268, 28000, 32724, 34744, 35284];
 
 /// A fault in the code around the scheduler, to show that the checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,6 +175,7 @@ fn simulate(promise: Promise) {
     let replay = number("GPUDECK_SEED");
     let seeds = replay.map_or(0..number("GPUDECK_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
     let failures: Vec<String> = seeds
+        .chain(RARE.into_iter().filter(|_| replay.is_none()))
         .filter(|seed| seed % 4 == promise as u64)
         .filter_map(|seed| Some(format!("GPUDECK_SEED={seed}: {}", verdict(seed, None, replay.is_some())?)))
         .take(8)
