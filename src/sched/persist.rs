@@ -76,10 +76,14 @@ impl Sched {
         sched
     }
 
-    fn readmit(&mut self, record: ExecutorRecord) {
+    fn readmit(&mut self, mut record: ExecutorRecord) {
         self.meta.last_executor = self.meta.last_executor.max(record.id.0);
         if record.phase == Phase::Gone {
             return self.departed.push_back(record);
+        }
+        // The machine may have been renamed, and its GPUs are still the same ones.
+        if record.tie == Tie::Local {
+            record.host = self.rules.host.clone();
         }
         self.hosts.acquire(&record);
         let mut executor = Executor::new(record, self.now);

@@ -4,7 +4,7 @@ use super::rig::{Rig, task};
 use super::{cluster, findings, gpus, hello, local, lost_card, tasks, used_outside};
 use crate::model::{Cores, ExecutorId, TaskState};
 use crate::sched::{Effect, Event, Rules};
-use crate::wire::{Reading, Submission};
+use crate::wire::{Command, Reading, Submission};
 
 #[test]
 fn one_nth_admits_exactly_n_and_a_whole_task_starts_there_afterwards() {
@@ -131,4 +131,14 @@ fn no_task_goes_to_a_gpu_that_is_lost_or_in_outside_use() {
         rig.tell(read(Reading::default()));
         assert_eq!((rig.running().len(), rig.place_of("1.1")), (2, "1".into()));
     }
+}
+
+#[test]
+fn a_renamed_host_does_not_hand_its_gpus_out_again() {
+    let mut rig = Rig::new(local(1, 1), true);
+    rig.disk.store(&mut rig.sched);
+    rig.sched.rules.host = "renamed".into();
+    rig.restart();
+    rig.command(Command::Request { count: 1, gpus: None }).unwrap();
+    assert_eq!(rig.snapshot().requests[0].reason, "renamed has 0 of 1 GPU free");
 }

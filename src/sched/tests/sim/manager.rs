@@ -43,12 +43,15 @@ pub struct Manager {
     /// How many it grants at once during the storm.
     capacity: usize,
     isolates: bool,
+    /// It may drop what has ended from its list without being told to.
+    forgets: bool,
 }
 
 impl Manager {
     pub fn new(promise: Promise, rng: &mut Rng) -> Self {
         let (calls, requests, asked) = Default::default();
-        Self { promise, calls, requests, busy: false, asked, capacity: rng.usize(1..6), isolates: rng.bool() }
+        let forgets = rng.get_seed().is_multiple_of(3);
+        Self { forgets, promise, calls, requests, busy: false, asked, capacity: rng.usize(1..6), isolates: rng.bool() }
     }
 }
 
@@ -176,9 +179,8 @@ impl World {
             Sighting { id, origin: "job".into(), standing }
         };
         let sightings: Vec<Sighting> = listed.map(sighting).collect();
-        // Some managers show an end only once.
         for seen in sightings.iter().filter(|seen| matches!(seen.standing, Standing::Ended(_))) {
-            if self.manager.promise == Promise::Instant || self.rng.bool() {
+            if self.manager.promise == Promise::Instant || (self.rng.bool() && self.manager.forgets) {
                 self.manager.requests.remove(&seen.id);
             }
         }
