@@ -74,6 +74,7 @@ fn the_one_setting_is_enough() {
     site.deck.write("home/config.toml", "manager = 'slurm'");
     site.start();
     assert_eq!(site.deck.sh("run -- sh -c 'echo $CUDA_VISIBLE_DEVICES'").ok(), "0");
+    assert_eq!(row(&site.deck.snapshot(), "executors", "1").get("expires_at"), Some(&Value::Null));
     site.stop();
 }
 

@@ -9,8 +9,9 @@ use crate::model::text::joined;
 use crate::model::{ExecutorId, Fault, GPU, Shape};
 
 /// Sets `left` to the job's remaining seconds, from `[[days-]hours:]minutes:seconds`. Only Slurm
-/// knows the limit that a partition or an administrator has set.
-const TIME_LEFT: &str = r#"left=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%L 2>/dev/null |
+/// knows the limit that a partition or an administrator has set. A job with no limit may show a year.
+const TIME_LEFT: &str = r#"left=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format='%L %l' 2>/dev/null |
+  sed -n 's/ [0-9].*//p' |
   awk -F '[-:]' '/^[0-9]/ { print $NF + 60 * $(NF - 1) + (NF > 2 ? 3600 * $(NF - 2) : 0) + (NF > 3 ? 86400 * $1 : 0) }')"#;
 
 pub struct Job {
@@ -117,13 +118,13 @@ mod tests {
             program::output(Command::new("sh"), &format!("squeue() {{ echo {left}; }}\n{script}"), CALL_LIMIT).unwrap()
         };
         assert_eq!(
-            started(&job(&[]), "UNLIMITED"),
+            started(&job(&[]), "364-23:59:59 UNLIMITED"),
             "/opt/it's/gpudeck|executor|start|--connect|https://head:7411|--request|4|--isolated|--token-file|\
              /home/a b/token|"
         );
         let limited = job(&[("slurm.timeLimit", "1h")]);
         for (left, seconds) in [("9:08", 548), ("1:00:09", 3609), ("30-01:00:00", 2_595_600), ("", 3600)] {
-            assert!(started(&limited, left).ends_with(&format!("|--lifetime|{seconds}s|")), "{left}");
+            assert!(started(&limited, &format!("{left} 60-00:00:00")).ends_with(&format!("|--lifetime|{seconds}s|")), "{left}");
         }
     }
 }

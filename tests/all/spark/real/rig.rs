@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use gpudeck::source::spark::{Access, Credentials};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -23,8 +24,11 @@ pub struct Rig {
     children: Vec<Child>,
 }
 
+/// Below the range that the kernel hands out, so that no other JVM is given it while this one starts.
 fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: AtomicU16 = AtomicU16::new(21_000);
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
+    ports.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 fn quoted(path: PathBuf) -> String {
