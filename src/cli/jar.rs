@@ -80,7 +80,7 @@ pub fn build(JarArgs { part, folder }: JarArgs) -> Outcome {
     };
     let jar = jar.map_err(Fault::failed)?;
     let unwritable = |error: io::Error| {
-        Fault::refused(format!("cannot write {}: {error}; name another folder after the jar's name", jar.display()))
+        Fault::refused(format!("cannot write {}: {error}; give a FOLDER that you can write to", jar.display()))
     };
     // A JVM that has the old jar open keeps it whole.
     let folder = jar.parent().unwrap_or(Path::new("/"));

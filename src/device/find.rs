@@ -22,6 +22,13 @@ pub struct Found {
     pub visibility: Visibility,
 }
 
+impl Found {
+    /// Whether every address is a GPU whose UUID is known.
+    pub fn has_uuids(&self) -> bool {
+        self.resources.iter().all(|(name, all)| all.iter().all(|one| name == GPU && self.cards.contains_key(one)))
+    }
+}
+
 /// `wanted` is the shape that was requested for this executor. Without one, the settings size it.
 pub fn find(config: &Config, wanted: Option<&Shape>, resources_file: Option<&Path>) -> Result<Found, Fault> {
     let mut findings = Findings::default();

@@ -169,7 +169,8 @@ impl Joined {
                 resources: found.resources.clone(),
                 shape: found.shape.clone(),
                 cards: found.cards.clone(),
-                isolated: flags.isolated,
+                // A container may number its cards from 0 without saying so. Their UUIDs tell them apart either way.
+                isolated: flags.isolated || flags.container && found.has_uuids(),
                 readings: if telemetry.is_some() { BTreeMap::new() } else { readings.clone() },
             }),
             lifetime: away.and_then(|away| Some(away.flags.lifetime?.saturating_sub(away.started.elapsed()))),

@@ -124,7 +124,10 @@ mod tests {
         );
         let limited = job(&[("slurm.timeLimit", "1h")]);
         for (left, seconds) in [("9:08", 548), ("1:00:09", 3609), ("30-01:00:00", 2_595_600), ("", 3600)] {
-            assert!(started(&limited, &format!("{left} 60-00:00:00")).ends_with(&format!("|--lifetime|{seconds}s|")), "{left}");
+            assert!(
+                started(&limited, &format!("{left} 60-00:00:00")).ends_with(&format!("|--lifetime|{seconds}s|")),
+                "{left}"
+            );
         }
     }
 }
