@@ -18,7 +18,7 @@ fn a_manager_that_lacks_something_stops_the_core_from_starting_and_names_it() {
         ("manager = 'kubernetes'\nkubernetes.container.image = 'a'", "check KUBECONFIG"),
         ("manager = 'kubernetes'\nkubernetes.executor.podTemplateFile = 'none.yaml'", "none.yaml"),
         ("manager = 'yarn'", "set HADOOP_HOME or yarn.classpath"),
-        ("manager = 'yarn'\nyarn.classpath = 'a'", "gpudeck jar yarn-master"),
+        ("manager = 'yarn'\nyarn.classpath = 'a'\nyarn.masterJar = 'none.jar'", "gpudeck jar yarn-master"),
     ] {
         start_bare(config).fails(2, words);
     }
