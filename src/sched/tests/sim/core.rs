@@ -337,6 +337,7 @@ impl World {
         self.log(format_args!("{command:?}: {reply:?}"));
         if reply.is_ok() {
             self.grant_leave(leave);
+            self.check_books();
             self.settle();
             self.write();
         }
