@@ -55,15 +55,19 @@ impl Lane {
         })
     }
 
+    pub fn addresses(&self) -> f64 {
+        self.owned.iter().map(|span| &span.address).collect::<HashSet<_>>().len().max(1) as f64
+    }
+
     /// Each task with its first row and height among `rows`. It is as tall as its share, and takes the
     /// first rows that are free when it starts, or fewer, or else those that come free soonest.
     pub fn stacked(&self, rows: u16) -> Vec<(&Span, u16, u16)> {
-        let addresses = self.owned.iter().map(|span| &span.address).collect::<HashSet<_>>().len().max(1);
+        let addresses = self.addresses();
         let (mut tasks, mut free_from) = (self.tasks().collect::<Vec<_>>(), vec![Time(i64::MIN); rows.into()]);
         tasks.sort_by_key(|span| span.from);
         let mut placed = Vec::new();
         for span in tasks {
-            let part = (span.share.unwrap_or(0.0) / addresses as f64).min(1.0);
+            let part = (span.share.unwrap_or(0.0) / addresses).min(1.0);
             let wanted = ((part * f64::from(rows) + 1e-6) as usize).max(1);
             let free = |height| {
                 Some((free_from.windows(height).position(|rows| rows.iter().all(|&row| row <= span.from))?, height))

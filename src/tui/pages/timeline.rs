@@ -262,9 +262,17 @@ fn draw_ticks(canvas: &mut Canvas, line: Rect, axis: Axis) {
 
 fn draw_lane(canvas: &mut Canvas, area: Rect, lane: &Lane, axis: Axis, now: Time) {
     let theme = canvas.theme;
-    for place in lane.owned.iter().filter_map(|span| axis.place(area, span, now)) {
-        canvas.fill(place, "·", theme.style(Tone::Border));
-    }
+    // Shares seldom divide the lines evenly, and a line left over on a full GPU must not look free.
+    let whole = lane.addresses() - 1e-3;
+    let has_room = |column: &Rect| {
+        let time = Time(axis.from.0 + axis.step() * i64::from(column.x - area.x) + axis.step() / 2);
+        lane.between(time, time).filter_map(|span| span.share).sum::<f64>() < whole
+    };
+    let owned = lane.owned.iter().filter_map(|span| axis.place(area, span, now));
+    owned
+        .flat_map(Rect::columns)
+        .filter(has_room)
+        .for_each(|column| canvas.fill(column, "·", theme.style(Tone::Border)));
     // Where they must overlap, the earlier task lies on top.
     for (span, top, height) in lane.stacked(area.height).into_iter().rev() {
         let Some(place) = axis.place(area.band(top, height), span, now) else { continue };

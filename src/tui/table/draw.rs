@@ -51,7 +51,7 @@ impl Table {
                     Some((.., lines)) => {
                         (0..).zip(lines).for_each(|(y, words)| _ = canvas.text(place.row(y), cell.tone, words))
                     }
-                    None => cell.draw(canvas, place, design.columns[column].kind == Kind::Figure),
+                    None => cell.draw(canvas, place.row(0), design.columns[column].kind == Kind::Figure),
                 }
             }
             if selected && more.is_none() {

@@ -223,6 +223,10 @@ fn an_event_logs_timeline_has_a_lane_for_each_executor_and_shows_first_at_its_en
 fn tasks_that_share_a_gpu_all_show_on_the_timeline() {
     let mut rig = Rig::with(node(), options("default", Fallback::FULL), (200, 24));
     rig.press("6").sees("13.4 sweep").sees("13.5 sweep").sees("17.0 embed").sees("17.1 embed");
+    rig.size = (200, 32);
+    let (column, row) = rig.find("13.5 sweep");
+    let buffer = rig.buffer();
+    assert_eq!([1, 5].map(|below| buffer[(column + 15, row + below)].symbol()), [" ", "·"], "{}", rig.screen());
 }
 
 #[test]
