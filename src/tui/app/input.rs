@@ -1,6 +1,6 @@
 //! From keys and the mouse to actions, and the actions that only move the view.
 
-use crossterm::event::{Event, KeyCode, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 use tui_input::Input;
 
@@ -8,7 +8,7 @@ use super::{App, Effect, Page, Tab};
 use crate::model::Time;
 use crate::tui::action::{Action, Group};
 use crate::tui::board::Item;
-use crate::tui::dialog::edit;
+use crate::tui::dialog::{Dialog, edit};
 use crate::tui::hit::{Hit, Pane};
 use crate::tui::look::theme::Tone;
 use crate::tui::pages::{details::Details, logs::Logs, scroll::Scroll};
@@ -37,6 +37,19 @@ impl App {
             Event::Paste(_) => None,
             _ => return,
         };
+        // Over a slow link Esc and the next key arrive as one, which reads as Alt. In text, Alt moves by words.
+        let in_text = self.typing.is_some() || matches!(self.dialog, Some(Dialog::Form(_)));
+        if let Event::Key(key) = *event
+            && key.modifiers.contains(KeyModifiers::ALT)
+            && matches!(key.code, KeyCode::Char(_))
+            && action.is_none()
+            && !in_text
+        {
+            for key in [KeyCode::Esc.into(), KeyEvent { modifiers: key.modifiers - KeyModifiers::ALT, ..key }] {
+                self.input(&Event::Key(key));
+            }
+            return;
+        }
         let control = event.as_key_event().is_some_and(|key| key.modifiers.contains(KeyModifiers::CONTROL));
         self.message.take_if(|message| message.tone != Tone::Good);
         match action {

@@ -190,6 +190,13 @@ fn esc_goes_back_and_never_quits() {
 }
 
 #[test]
+fn esc_and_a_key_that_arrive_together_are_both_taken() {
+    let mut rig = Rig::new(node());
+    rig.press("K alt-y").lacks("Kill executor").press("? alt-n").sees("Request executors").lacks("Help");
+    assert_eq!(rig.press("alt-b").sees("Request executors").sent, []);
+}
+
+#[test]
 fn the_mouse_selects_opens_scrolls_and_confirms() {
     let mut rig = Rig::new(node());
     rig.click("Jobs").click("notebook").click("notebook").sees("Job 14").click("cancel").click("Stop it");

@@ -48,7 +48,8 @@ fn the_keys_for_executors_reach_the_core() {
     pty.send("5R")
         .sees("Kill and replace executor 1")
         .send("y")
-        .until("its successor", line_with(&["2  ", "running", "0,1"]));
+        .until("its successor", line_with(&["2     ", " running  "]));
+    pty.sees(" exited ");
     pty.send("gD").sees("Drain executor 2").send("y").sees("0 of 0 wanted");
     pty.send("t").sees("Set the target").send("2\r").loses("Set the target").sees("2 of 2 wanted");
     pty.send("n1\t9\r").sees("9 GPUs").sees("Request executors");
@@ -66,7 +67,7 @@ fn the_keys_for_the_queue_reach_the_core() {
     deck.until("the priority", |now| now["jobs"][0]["priority"] == 7);
     pty.send("P").until("the running task", line_with(&["1.0", "typed", "running"]));
     pty.send("L").sees("out 42").send("e").loses("out 42").sees("│ err");
-    pty.send("3c").sees("Cancel task 1.0 (typed)?").send("y").until("its end", line_with(&["1.0", "cancelled"]));
+    pty.send("3c").sees("Cancel task 1.0 (typed)?").send("y").until("its end", line_with(&["1.0", "typed  cancelled"]));
     pty.send("r").sees("Retry task 1.0").send("y").until("its return", line_with(&["1.0", "typed", "running"]));
     pty.send("\r").sees("Attempts").send("6").until("its lane", line_with(&["▸", " 0 ", "█"]));
     pty.send("8/addresses\r").until("the setting", line_with(&["worker.resource.gpu.addresses", "0"]));

@@ -96,8 +96,9 @@ fn no_view_or_dialog_minds_a_window_of_a_few_cells() {
             pty.resize(columns, rows);
             eventually("a repaint", || pty.written()[before..].contains("\x1b[2J").then_some(()));
         }
-        // Alone, since Esc and the next key together would be read as Alt.
-        pty.send("\x1b").until("the first view", |screen| screen.contains("Pending") && screen.contains("n request"));
+        // Esc, spelt so that it can't join the next key.
+        pty.send("\x1b[27u")
+            .until("the first view", |screen| screen.contains("Pending") && screen.contains("n request"));
     }
     pty.send("q");
     assert_eq!(pty.exit_code(), Some(0));
