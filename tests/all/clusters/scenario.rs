@@ -101,10 +101,14 @@ impl<C: Cluster> Site<C> {
         let script =
             r#"echo $GPUDECK_EXECUTOR >>"$0/starts"; until [ -e "$0/go" ]; do sleep 0.1; done; echo >"$0/done""#;
         self.deck.run(["submit", "--", "sh", "-c", script, self.deck.dir().to_str().unwrap()]).ok();
-        let snapshot =
-            self.deck.until("the task running", |snapshot| row(snapshot, "tasks", "1.0")["state"] == "running");
+        let executor =
+            |snapshot: &Value| row(snapshot, "executors", text(&row(snapshot, "tasks", "1.0")["executor"])).clone();
+        // An executor can register before a poll has told the core its job, pod or container.
+        let snapshot = self.deck.until("the task running", |snapshot| {
+            row(snapshot, "tasks", "1.0")["state"] == "running" && executor(snapshot)["origin"].is_string()
+        });
         eventually("the task's first start", || (self.starts() == 1).then_some(()));
-        row(&snapshot, "executors", text(&row(&snapshot, "tasks", "1.0")["executor"])).clone()
+        executor(&snapshot)
     }
 
     pub fn starts(&self) -> usize {

@@ -9,9 +9,10 @@ use crate::model::text::joined;
 use crate::model::{ExecutorId, Fault, GPU, Shape};
 
 /// Sets `left` to the job's remaining seconds, from `[[days-]hours:]minutes:seconds`. Only Slurm
-/// knows the limit that a partition or an administrator has set. A job with no limit may show a year.
+/// knows the limit that a partition or an administrator has set. Its backfill scheduler gives a job with
+/// no limit one of 365 days.
 const TIME_LEFT: &str = r#"left=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format='%L %l' 2>/dev/null |
-  sed -n 's/ [0-9].*//p' |
+  sed -n '/ 365-00:00:00/!s/ [0-9].*//p' |
   awk -F '[-:]' '/^[0-9]/ { print $NF + 60 * $(NF - 1) + (NF > 2 ? 3600 * $(NF - 2) : 0) + (NF > 3 ? 86400 * $1 : 0) }')"#;
 
 pub struct Job {
@@ -118,10 +119,11 @@ mod tests {
             program::output(Command::new("sh"), &format!("squeue() {{ echo {left}; }}\n{script}"), CALL_LIMIT).unwrap()
         };
         assert_eq!(
-            started(&job(&[]), "364-23:59:59 UNLIMITED"),
+            started(&job(&[]), "364-23:59:59 365-00:00:00"),
             "/opt/it's/gpudeck|executor|start|--connect|https://head:7411|--request|4|--isolated|--token-file|\
              /home/a b/token|"
         );
+        assert!(!started(&job(&[]), "UNLIMITED UNLIMITED").contains("--lifetime"));
         let limited = job(&[("slurm.timeLimit", "1h")]);
         for (left, seconds) in [("9:08", 548), ("1:00:09", 3609), ("30-01:00:00", 2_595_600), ("", 3600)] {
             assert!(
