@@ -78,7 +78,9 @@ pub struct Replay {
 
 fn cannot() -> BTreeMap<Ability, String> {
     let mut cannot = never_able();
-    forbid_changes(&mut cannot, "an event log is a record of the past");
+    let past = "an event log is a record of the past";
+    forbid_changes(&mut cannot, past);
+    cannot.insert(Ability::Drain, past.into());
     cannot.insert(Ability::TaskAddresses, "an event log names a task's executor, but not its address".into());
     cannot
 }
