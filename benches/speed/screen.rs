@@ -53,7 +53,7 @@ impl Screen {
 
     /// When the first frame with a live executor arrived.
     pub fn ready(&mut self) -> Instant {
-        self.shows("executors 1 of 1")
+        self.shows("Executor 1")
     }
 
     pub fn pid(&self) -> u32 {

@@ -115,6 +115,18 @@ impl Sched {
         true
     }
 
+    /// Whether a new executor must try again later. A cluster can hand a card on before a poll has
+    /// shown that its last holder is gone.
+    pub fn comes_early(&self, hello: &Hello) -> bool {
+        let asked = hello.id.and_then(|id| self.executor(id)).filter(|record| record.phase != Phase::Live);
+        let Some((asked, Findings { resources, cards, isolated, .. })) = asked.cloned().zip(hello.found.clone()) else {
+            return false;
+        };
+        let record = ExecutorRecord { host: hello.host.clone(), resources, cards, isolated, ..asked };
+        let mut holders = all_places(&record).filter_map(|(key, address)| self.hosts.holder(&key, &address));
+        self.pick(&record, &record.resources).is_err() && holders.any(|id| !self.executors[&id].connected)
+    }
+
     /// Takes in an executor, new or returning. A refused one must exit.
     pub fn register(&mut self, hello: Hello) -> Result<ExecutorId, String> {
         let same_process = |record: &&ExecutorRecord| record.nonce.as_ref() == Some(&hello.nonce);

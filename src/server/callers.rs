@@ -57,7 +57,11 @@ pub async fn serve(handle: Handle, mut inbox: Inbox<FromCaller>, link: Link) {
     };
     while let Ok(message) = inbox.receive().await {
         handle.post(move |core| match message {
-            FromCaller::Ended(end) if end.run.task.job == job => core.change().handle(Event::CallerEnded(end)),
+            FromCaller::Ended(end) if end.run.task.job == job => {
+                core.change().handle(Event::CallerEnded(end));
+                // The caller keeps no copy once it is answered. A failure shows in the notices.
+                let _ = core.write();
+            }
             FromCaller::Relay(relay) => {
                 if let Some(id) = core.sched.holding(job.task(0)).map(|holding| holding.executor) {
                     core.send(id, ToExecutor::Relay(job.task(0), relay));

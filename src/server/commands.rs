@@ -35,12 +35,8 @@ impl Core {
     }
 
     fn apply(&mut self, command: &Command) -> Result<Reply, Fault> {
-        let jobs = Sched::mentioned(command);
-        self.recall(jobs.iter().copied())?;
-        // A retried job depends again on how those ended.
-        let before =
-            jobs.iter().filter_map(|&id| self.sched.job(id)).flat_map(|job| &job.record.after).map(|on| on.job);
-        self.recall(before.filter(|_| matches!(command, Command::Retry { .. })).collect::<Vec<JobId>>())?;
+        self.recall(Sched::mentioned(command))?;
+        self.recall(self.sched.followed(command))?;
         let reply = self.change().command(command)?;
         self.settle();
         match self.write() {

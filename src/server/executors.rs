@@ -88,6 +88,10 @@ impl Core {
     fn register(&mut self, hello: Hello, link: Link) -> Result<(ExecutorId, Option<Duration>), Fault> {
         // Whatever was decided for an earlier link of the same executor goes out on that one.
         self.settle();
+        if self.sched.comes_early(&hello) {
+            self.managing.poll_soon();
+            return Err(Fault::unreachable("its cards are not known to be free yet"));
+        }
         let logs = hello
             .running
             .iter()

@@ -8,6 +8,7 @@ mod retention;
 mod salvage;
 mod schema;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -180,8 +181,13 @@ impl Store {
     }
 
     fn load(&self) -> Result<Saved> {
-        let unfinished: Vec<JobRecord> =
-            all(&self.db, "SELECT record FROM jobs WHERE ended_at IS NULL ORDER BY id", [])?;
+        let mut jobs: Vec<JobRecord> = all(&self.db, "SELECT record FROM jobs WHERE ended_at IS NULL ORDER BY id", [])?;
+        // A job may have been stored, and the core have died before storing that what it follows had failed.
+        let mut followed: BTreeSet<JobId> = jobs.iter().flat_map(|job| &job.after).map(|on| on.job).collect();
+        jobs.iter().for_each(|job| _ = followed.remove(&job.id));
+        for id in followed {
+            jobs.extend(self.job_record(id)?.filter(|job| job.counts.unsuccessful() > 0));
+        }
         let mut executors = all(&self.db, "SELECT record FROM executors WHERE ended_at IS NULL", [])?;
         executors.extend(all(
             &self.db,
@@ -190,7 +196,7 @@ impl Store {
         )?);
         Ok(Saved {
             meta: self.note("meta")?.unwrap_or_default(),
-            jobs: unfinished.into_iter().map(|record| self.with_history(record)).collect::<Result<_>>()?,
+            jobs: jobs.into_iter().map(|record| self.with_history(record)).collect::<Result<_>>()?,
             holdings: all(&self.db, "SELECT record FROM holdings", [])?,
             executors,
             events: all(&self.db, "SELECT record FROM events ORDER BY number", [])?,

@@ -183,7 +183,7 @@ pub struct Changes {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Saved {
     pub meta: Meta,
-    /// The unfinished ones.
+    /// The unfinished ones, and the unsuccessful ones that those follow.
     pub jobs: Vec<JobHistory>,
     pub holdings: Vec<Holding>,
     /// Those not gone, and the latest that are.

@@ -108,6 +108,22 @@ fn two_executors_on_one_node_may_both_see_gpu_0_only_if_they_are_isolated() {
 }
 
 #[test]
+fn a_card_that_is_handed_on_before_the_next_poll_makes_its_new_executor_wait() {
+    let mut rig = Rig::new(Rules { instances: Some(2), ..cluster(1) }, false);
+    let [first, second] = [1, 2].map(ExecutorId);
+    let on_gpu_0 = |id| hello(Some(id), id, "node1", Some(findings(gpus([0]), false)));
+    rig.tell(Event::Answered(first, Ok(())));
+    rig.sched.register(on_gpu_0(first)).unwrap();
+    rig.tell(Event::Answered(second, Ok(())));
+    assert!(!rig.sched.comes_early(&on_gpu_0(second)), "a holder that is in contact is a real clash");
+    rig.tell(Event::Disconnected(first, rig.sched.now));
+    assert!(rig.sched.comes_early(&on_gpu_0(second)) && !rig.sched.comes_early(&on_gpu_0(first)));
+    rig.sched.died(first, None);
+    assert!(!rig.sched.comes_early(&on_gpu_0(second)));
+    assert_eq!(rig.sched.register(on_gpu_0(second)), Ok(second));
+}
+
+#[test]
 fn one_card_is_never_booked_twice_even_under_two_names() {
     let mut rig = Rig::new(cluster(1), false);
     let [first, second] = [0, 1].map(|name| {

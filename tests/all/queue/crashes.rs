@@ -119,3 +119,20 @@ fn an_upgrade_that_replaces_the_binary_stops_no_task() {
     deck.write("go", "");
     assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
 }
+
+#[test]
+fn a_job_that_follows_a_failed_one_never_runs_however_soon_the_core_dies() {
+    let deck = Deck::started(1, "");
+    deck.sh("submit --wait false").fails(1, "did not succeed");
+    deck.sh("core stop").ok();
+    // Just what a submission stores before it is acknowledged.
+    let (mut store, ..) = gpudeck::store::Store::open(&deck.home).unwrap();
+    let mut job = store.job("1".parse().unwrap()).unwrap().unwrap();
+    let payload = store.payload(job.record.id).unwrap();
+    (job.record.after, job.record.id) = (vec![job.record.id.into()], "2".parse().unwrap());
+    (job.record.ended_at, job.record.counts) = (None, Default::default());
+    store.add_job(&job, &payload).unwrap();
+    drop(store);
+    deck.sh("core start").ok();
+    assert_eq!(deck.reaches("2.0", "cancelled")["attempts"], 0);
+}

@@ -103,6 +103,10 @@ impl World {
 
     pub fn serve(&mut self, input: Input) {
         match input {
+            Input::Event(event @ Event::CallerEnded(_)) => {
+                self.change().handle(event);
+                self.write();
+            }
             Input::Event(event) => {
                 self.truth.witness(&event);
                 self.change().handle(event);

@@ -160,12 +160,7 @@ impl World {
 
     pub fn check_may_stop(&self, number: usize, task: TaskId) {
         let killed = self.processes[number].id.is_some_and(|id| self.truth.killed.contains(&id));
-        // A `run` is answered before its end is stored. A crash in between cancels it, and what follows it.
-        let follows_a_run = self.truth.jobs[&task.job].after.iter().any(|on| self.callers.contains_key(&on.job));
-        assert!(
-            killed || (follows_a_run && self.lives > 1) || self.truth.tasks[&task].may_stop,
-            "rule 5: task {task} was stopped, and nobody asked"
-        );
+        assert!(killed || self.truth.tasks[&task].may_stop, "rule 5: task {task} was stopped, and nobody asked");
     }
 
     pub fn check_may_end(&self, number: usize) {
