@@ -23,6 +23,11 @@ impl<T: DeserializeOwned> Inbox<T> {
         Self { lines: FramedRead::new(Box::new(reader), codec), message: PhantomData }
     }
 
+    /// The same stream, from here on with another kind of message.
+    pub fn then<U>(self) -> Inbox<U> {
+        Inbox { lines: self.lines, message: PhantomData }
+    }
+
     /// The end of the stream is an error too. Nothing is lost if this is cancelled.
     pub async fn receive(&mut self) -> io::Result<T> {
         let line = self.lines.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
@@ -75,6 +80,14 @@ pub fn open<In: DeserializeOwned, Out: Serialize + Send + 'static>(
     let (sender, items) = mpsc::unbounded_channel();
     tokio::spawn(write(items, writer));
     (Inbox::new(reader, limits::REQUEST), Outbox(sender))
+}
+
+/// `open`, for a socket that no runtime has seen yet.
+pub fn adopt<In: DeserializeOwned, Out: Serialize + Send + 'static>(
+    socket: std::os::unix::net::UnixStream,
+) -> io::Result<(Inbox<In>, Outbox<Out>)> {
+    socket.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(socket).map(open)
 }
 
 /// Whatever is waiting goes out in one write.

@@ -9,6 +9,7 @@ use crate::peer::{self, Hq, Output, Peer};
 use crate::system::{forks, output, resident_bytes, scratch, until};
 use crate::{Plan, floor};
 
+const IDLE: std::time::Duration = std::time::Duration::from_millis(100);
 const FLOOR: usize = 0;
 const GPUDECK: usize = 1;
 const PEER: usize = 2;
@@ -34,6 +35,8 @@ impl Field {
 
     /// The seconds until `count` runs of `args` have succeeded.
     fn run(&mut self, contender: usize, args: &[&str], count: usize) -> f64 {
+        // A scheduler that rests between rounds has finished resting.
+        std::thread::sleep(IDLE);
         let before = forks();
         let seconds = match contender {
             FLOOR => timed(|| floor::run(args, count, self.slots)),

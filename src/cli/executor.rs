@@ -10,7 +10,7 @@ use super::out::{self, Format};
 use super::{Context, Outcome, block_on};
 use crate::config::Home;
 use crate::executor::{self, Joined, Remote};
-use crate::model::{ExecutorId, Fault, Role};
+use crate::model::{ExecutorId, Fault, Role, TaskState};
 use crate::source::Source;
 use crate::wire::{Command, Selection};
 use crate::{process, report};
@@ -132,7 +132,9 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
         ExecutorAction::Keeper => {
             process::take_name("gpudeck-keeper");
             let endings = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
-            process::take_input().and_then(|owner| executor::keeper::keep(owner, &endings)).map_err(Fault::failed)?;
+            process::take_input()
+                .and_then(|owner| executor::keeper::keep(owner, &endings, None))
+                .map_err(Fault::failed)?;
             Ok(0)
         }
     }
@@ -149,7 +151,8 @@ fn is_confirmed(refusal: &Fault) -> bool {
 }
 
 async fn list(format: Format, context: &Context) -> Outcome {
-    let selection = Selection { limit: Selection::ALL, per_state: Some(0), history: Some(0), ..Selection::default() };
+    let selection =
+        Selection { limit: Selection::ALL, state: Some(TaskState::Running), history: Some(0), ..Selection::default() };
     let snapshot = context.core(Role::Viewer).await?.snapshot(selection).await?;
     match format {
         Format::Text => out::write(report::executors(&snapshot))?,

@@ -127,22 +127,6 @@ pub async fn ensure(context: &Context) -> Result<Status, Fault> {
     }
 }
 
-/// Tries `call`, and if there is no core to take it, starts one and tries again.
-pub async fn with_core<T>(
-    context: &Context,
-    call: impl AsyncFn(&Client) -> Result<T, Fault>,
-) -> Result<(Client, T), Fault> {
-    let attempt = async || {
-        let client = context.client(crate::model::Role::Operator)?;
-        call(&client).await.map(|answer| (client, answer))
-    };
-    match attempt().await {
-        Err(fault) if is_absent(&fault) && context.connect.is_none() => ensure(context).await?,
-        other => return other,
-    };
-    attempt().await
-}
-
 /// Is the core, until it is stopped. With a `bond`, standard input is the line to its starter.
 pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
     super::keep_a_log();

@@ -51,6 +51,16 @@ struct Cli {
     shared: Shared,
 }
 
+/// Scripts call `run` in loops, so it is read without building every other command. Help and
+/// errors come from the whole tree.
+#[derive(Parser)]
+struct RunAlone {
+    #[command(flatten)]
+    run: task::RunArgs,
+    #[command(flatten)]
+    shared: Shared,
+}
+
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Action {
@@ -102,6 +112,9 @@ enum Action {
 
 /// Runs a command's I/O on this thread alone, which starts fastest.
 fn block_on<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    // Fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Fault::failed)?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
@@ -153,8 +166,11 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    // Fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    ExitCode::from(dispatch(Cli::parse()).inspect_err(complain).unwrap_or_else(|fault| fault.exit_code()))
+    let mut args = std::env::args_os().skip(1).peekable();
+    let alone = args.peek().is_some_and(|first| first == "run").then(|| RunAlone::try_parse_from(args));
+    let outcome = match alone {
+        Some(Ok(RunAlone { run, shared })) => Context::new(shared).map(|context| task::run(run, &context)),
+        _ => dispatch(Cli::parse()),
+    };
+    ExitCode::from(outcome.inspect_err(complain).unwrap_or_else(|fault| fault.exit_code()))
 }

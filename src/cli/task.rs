@@ -9,9 +9,9 @@ use clap::Args;
 
 use super::{Context, Outcome, block_on, launch, out, queue};
 use crate::executor::caller;
-use crate::model::{Amount, Cores, Fault, GPU, Indices, Subject};
-use crate::source::Source;
-use crate::wire::{Command, OsText, Program, Submission, limits};
+use crate::model::{Amount, Cores, Fault, GPU, Indices, Role, Subject};
+use crate::source::core::is_absent;
+use crate::wire::{Command, OsText, Program, Reply, Submission, limits};
 
 /// What `run` returns for a fault of its own.
 const OWN_FAULT: u8 = 125;
@@ -174,7 +174,17 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     let submission = Submission { array: args.array, lines, ..args.task.submission(context)? };
     let program = submission.program.clone();
     let command = Command::Submit(submission.into());
-    let (client, reply) = launch::with_core(context, async |client| client.act(command.clone()).await).await?;
+    let send = async || {
+        let client = context.client(Role::Operator)?;
+        client.post::<Reply>("commands", &command).await.map(|reply| (client, reply))
+    };
+    let (client, reply) = match send().await {
+        Err(fault) if is_absent(&fault) && context.connect.is_none() => {
+            launch::ensure(context).await?;
+            send().await?
+        }
+        sent => sent?,
+    };
     reply.ids.iter().try_for_each(out::line)?;
     note_if_missing(&program);
     if !args.wait {
@@ -189,11 +199,15 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
             return Err(Fault::refused("`run` starts its command once; use `submit --retries N --wait`"));
         }
         let submission = args.task.submission(context.on_this_host("run")?)?;
-        let forked = caller::fork_keeper().map_err(|error| Fault::failed(format!("cannot fork: {error}")))?;
+        let run = caller::Run::new(context.home.clone(), submission);
+        let run = run.map_err(|error| Fault::failed(format!("cannot fork: {error}")))?;
+        let dialled = run.dial();
         block_on(async {
-            let (client, link) = launch::with_core(context, async |client| client.link("run").await).await?;
-            let waits = |task, reason: &str| out::note(format_args!("gpudeck: task {task} waits: {reason}"));
-            caller::run(client, link, forked, submission, &waits).await
+            let core = match dialled {
+                Ok(core) => core,
+                Err(_) => launch::ensure(context).await.and_then(|_| run.dial().map_err(Fault::unreachable))?,
+            };
+            run.finish(core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))).await
         })
     };
     attempt().inspect_err(super::complain).map_or(OWN_FAULT, |finish| {

@@ -4,7 +4,7 @@
 //! forked from this process, so it has the caller's terminal, open files, limits and process group,
 //! just as it would alone. If this process dies, the keeper clears the command's processes.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,10 +16,11 @@ use super::keeper::{self, FromKeeper, Order, Setting, ToKeeper};
 use super::legacy;
 use super::relay::{self, Elsewhere};
 use crate::channel::{self, Inbox, Outbox};
-use crate::model::{Fault, FaultKind, TaskId};
+use crate::config::Home;
+use crate::model::{Fault, TaskId};
 use crate::process::{self, Caught};
 use crate::source::core::Client;
-use crate::wire::{Call, Cause, End, FromCaller, Relay, Submission, ToCaller};
+use crate::wire::{Call, Cause, End, FromCaller, PROTOCOL, Program, Relay, Submission, ToCaller};
 
 /// How long a `run` that has no command on this host waits for a lost core to come back.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -27,28 +28,33 @@ const REDIAL: Duration = Duration::from_millis(100);
 const FORWARDED: &[i32] =
     &[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGWINCH];
 
-pub type Link = (Inbox<ToCaller>, Outbox<FromCaller>);
+type Link = (Inbox<ToCaller>, Outbox<FromCaller>);
 
-/// The forked keeper, as its parent sees it.
-pub struct Forked {
-    pid: Pid,
-    socket: UnixStream,
+/// A `run` whose keeper is forked, and which has yet to reach its core.
+pub struct Run {
+    home: Home,
+    call: Call,
+    keeper: (Pid, UnixStream),
 }
 
-/// Must be called while this process has one thread.
-pub fn fork_keeper() -> io::Result<Forked> {
+fn fork_keeper(program: &Program) -> io::Result<(Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     // SAFETY: with one thread, the child is a whole copy of this process and may do anything.
     let forked = unsafe { libc::fork() };
     if forked != 0 {
-        let pid = Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?;
-        return Ok(Forked { pid, socket: ours });
+        return Ok((Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?, ours));
     }
     drop(ours);
     // Out of the caller's group, so that it survives whatever is sent to that.
-    let kept = setpgid(None, None).map_err(io::Error::from).and_then(|()| keeper::keep(theirs, &[libc::SIGTERM]));
+    let alone = setpgid(None, None).map_err(io::Error::from);
+    let kept = alone.and_then(|()| keeper::keep(theirs, &[libc::SIGTERM], Some(program)));
     // SAFETY: ends the copy without running the exit handlers that belong to the original.
     unsafe { libc::_exit(kept.is_err().into()) }
+}
+
+fn dial(home: &Home, call: &Call) -> io::Result<UnixStream> {
+    let mut core = UnixStream::connect(&home.socket()?.path)?;
+    core.write_all(&channel::line(call)?).map(|()| core)
 }
 
 /// How the command ended.
@@ -59,7 +65,7 @@ pub struct Finish {
 }
 
 struct Caller<'a> {
-    client: Client,
+    home: Home,
     call: Call,
     link: Option<Link>,
     lost_at: Instant,
@@ -71,41 +77,42 @@ struct Caller<'a> {
     waits: &'a dyn Fn(TaskId, &str),
 }
 
-/// Waits for room, runs the command, and returns how it ended. `waits` is told why it has to wait.
-pub async fn run(
-    client: Client,
-    link: Link,
-    forked: Forked,
-    submission: Submission,
-    waits: &dyn Fn(TaskId, &str),
-) -> Result<Finish, Fault> {
-    forked.socket.set_nonblocking(true).map_err(Fault::failed)?;
-    let keeper = channel::open(tokio::net::UnixStream::from_std(forked.socket).map_err(Fault::failed)?);
-    let call = Call {
-        submission,
-        task: None,
-        pid: std::process::id(),
-        keeper: forked.pid.as_raw_pid() as u32,
-        input: relay::input(),
-    };
-    link.1.send(FromCaller::Hello(call.clone().into()));
-    let mut caller = Caller {
-        client,
-        call,
-        link: Some(link),
-        lost_at: Instant::now(),
-        keeper,
-        signals: None,
-        here: None,
-        elsewhere: None,
-        waits,
-    };
-    let finish = caller.converse().await;
-    let Caller { keeper: (mut inbox, outbox), .. } = caller;
-    drop(outbox);
-    while inbox.receive().await.is_ok() {}
-    let _ = waitpid(Some(forked.pid), WaitOptions::empty());
-    finish
+impl Run {
+    /// Must be called while this process has one thread.
+    pub fn new(home: Home, submission: Submission) -> io::Result<Self> {
+        let keeper = fork_keeper(&submission.program)?;
+        let (pid, input) = (std::process::id(), relay::input());
+        let call =
+            Call { protocol: PROTOCOL, submission, task: None, pid, keeper: keeper.0.as_raw_pid() as u32, input };
+        Ok(Self { home, call, keeper })
+    }
+
+    /// Needs no runtime, so the core can be at work while that starts.
+    pub fn dial(&self) -> io::Result<UnixStream> {
+        dial(&self.home, &self.call)
+    }
+
+    /// Waits for room, runs the command, and returns how it ended. `waits` is told why it has to wait.
+    pub async fn finish(self, core: UnixStream, waits: &dyn Fn(TaskId, &str)) -> Result<Finish, Fault> {
+        let Self { home, call, keeper: (pid, keeper) } = self;
+        let mut caller = Caller {
+            home,
+            call,
+            link: Some(channel::adopt(core).map_err(Fault::failed)?),
+            lost_at: Instant::now(),
+            keeper: channel::adopt(keeper).map_err(Fault::failed)?,
+            signals: None,
+            here: None,
+            elsewhere: None,
+            waits,
+        };
+        let finish = caller.converse().await;
+        let Caller { keeper: (mut inbox, outbox), .. } = caller;
+        drop(outbox);
+        while inbox.receive().await.is_ok() {}
+        let _ = waitpid(Some(pid), WaitOptions::empty());
+        finish
+    }
 }
 
 impl Caller<'_> {
@@ -176,13 +183,16 @@ impl Caller<'_> {
             ToCaller::Elsewhere(task) => {
                 self.catch_signals()?;
                 self.call.task = Some(task);
-                let elsewhere = self.elsewhere.get_or_insert_with(|| Elsewhere::new(task, self.call.input));
-                elsewhere.show(&self.client).await?;
+                let elsewhere = match &mut self.elsewhere {
+                    Some(elsewhere) => elsewhere,
+                    none => none.insert(Elsewhere::new(Client::local(&self.home)?, task, self.call.input)),
+                };
+                elsewhere.show().await?;
             }
             ToCaller::Fed => self.elsewhere.iter_mut().for_each(Elsewhere::fed),
             ToCaller::Over { code, reason } => {
                 if let Some(mut elsewhere) = self.elsewhere.take() {
-                    elsewhere.show(&self.client).await?;
+                    elsewhere.show().await?;
                 }
                 let unrun = || {
                     Fault::failed(format!("the task did not run to its end: {}", reason.clone().unwrap_or_default()))
@@ -203,19 +213,15 @@ impl Caller<'_> {
             self.lost_at = Instant::now();
         }
         tokio::time::sleep(REDIAL).await;
-        match tokio::time::timeout(Duration::from_secs(1), self.client.link("run")).await {
-            Ok(Ok(link)) => {
-                let link: &Link = self.link.insert(link);
-                link.1.send(FromCaller::Hello(self.call.clone().into()));
+        match dial(&self.home, &self.call).and_then(channel::adopt) {
+            Ok(link) => {
+                self.link = Some(link);
                 self.elsewhere.iter_mut().for_each(Elsewhere::fed);
             }
-            Ok(Err(fault))
-                if self.here.is_none()
-                    && (fault.kind != FaultKind::Unreachable || self.lost_at.elapsed() > PATIENCE) =>
-            {
-                return Err(fault);
+            Err(error) if self.here.is_none() && self.lost_at.elapsed() > PATIENCE => {
+                return Err(Fault::unreachable(format!("the core went away, and has not come back: {error}")));
             }
-            _ => {}
+            Err(_) => {}
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ pub fn size() -> Option<Relay> {
 }
 
 pub struct Elsewhere {
+    client: Client,
     task: TaskId,
     shown: [u64; 2],
     input: mpsc::Receiver<Vec<u8>>,
@@ -34,7 +35,7 @@ pub struct Elsewhere {
 }
 
 impl Elsewhere {
-    pub fn new(task: TaskId, kind: Input) -> Self {
+    pub fn new(client: Client, task: TaskId, kind: Input) -> Self {
         let cooked = tcgetattr(std::io::stdin()).ok().filter(|_| kind != Input::Pipe);
         if let Some(mut raw) = cooked.clone() {
             raw.make_raw();
@@ -50,7 +51,7 @@ impl Elsewhere {
                 }
             }
         });
-        Self { task, shown: [0; 2], input, hungry: true, cooked }
+        Self { client, task, shown: [0; 2], input, hungry: true, cooked }
     }
 
     /// The next piece of input, once the last has been taken. Nothing is lost if this is cancelled.
@@ -65,12 +66,12 @@ impl Elsewhere {
     }
 
     /// Copies what is new in the logs. If the core is away, the next call goes on from here.
-    pub async fn show(&mut self, client: &Client) -> Result<(), Fault> {
+    pub async fn show(&mut self) -> Result<(), Fault> {
         for (&stream, shown) in Stream::ALL.iter().zip(&mut self.shown) {
             loop {
                 let query =
                     LogQuery { task: self.task.to_string(), stream, offset: Some(*shown), limit: limits::LOG_CHUNK };
-                let bytes = match client.log(query).await {
+                let bytes = match self.client.log(query).await {
                     Err(fault) if fault.kind == FaultKind::Unreachable => return Ok(()),
                     chunk => chunk?.bytes,
                 };

@@ -87,8 +87,7 @@ impl Slots {
         // A group of its own, so that it outlives a signal to the executor's.
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command.args(["executor", "keeper"]).env(GUARD, &terms.holder).stdin(OwnedFd::from(theirs)).spawn()?;
-        ours.set_nonblocking(true)?;
-        let (mut inbox, keeper) = channel::open::<FromKeeper, _>(tokio::net::UnixStream::from_std(ours)?);
+        let (mut inbox, keeper) = channel::adopt::<FromKeeper, _>(ours)?;
         self.made += 1;
         let (number, news, grace) = (self.made, self.news.clone(), terms.kill_grace);
         tokio::spawn(async move {

@@ -57,8 +57,12 @@ impl Hosts {
 impl Sched {
     /// Who has this device, if `record` can't.
     fn rival(&self, record: &ExecutorRecord, name: &str, address: &Address) -> Option<String> {
-        let kept = self.rules.driver.get(name).is_some_and(|kept| kept.contains(address));
-        if kept && !record.isolated && record.host == self.rules.host {
+        let by_name = !record.isolated && record.host == self.rules.host;
+        let card = |kept: &Address| self.own_devices().get(name, kept)?.reading.uuid.as_ref();
+        let same = |kept: &Address| {
+            (by_name && kept == address) || card(kept).is_some_and(|uuid| record.cards.get(address) == Some(uuid))
+        };
+        if self.rules.driver.get(name).is_some_and(|kept| kept.iter().any(same)) {
             return Some("the driver".into());
         }
         let holder = places(record, name, address).iter().find_map(|(key, address)| self.hosts.holder(key, address));

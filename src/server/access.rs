@@ -19,11 +19,13 @@ use hyper_util::service::TowerToHyperService;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
+use super::{Handle, callers};
+use crate::channel;
 use crate::config::Home;
 use crate::model::{Fault, FaultKind, Role};
 use crate::wire::{PROTOCOL, PROTOCOL_HEADER, READ_ONLY_HEADER};
@@ -47,7 +49,6 @@ pub enum Need {
     Read,
     Change,
     Join,
-    Host,
 }
 
 impl Who {
@@ -80,6 +81,13 @@ pub async fn gate(
     Ok(next.run(request).await)
 }
 
+pub fn mismatch(theirs: &str) -> Fault {
+    Fault::refused(format!(
+        "version mismatch: the core (gpudeck {}) speaks protocol {PROTOCOL}, and this program {theirs}; use one build for both",
+        env!("CARGO_PKG_VERSION")
+    ))
+}
+
 fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Fault> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let forbidden = |why: String| Fault::new(FaultKind::Forbidden, why);
@@ -97,15 +105,11 @@ fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Fault> {
             Need::Read => "read the state",
             Need::Change => "change anything: it is read-only",
             Need::Join => "join as an executor",
-            Need::Host => "do this: it needs the core's own socket",
         };
         return Err(forbidden(format!("the {role} role may not {what}")));
     }
     if let Some(theirs) = header(PROTOCOL_HEADER).filter(|theirs| *theirs != PROTOCOL.to_string()) {
-        return Err(Fault::refused(format!(
-            "version mismatch: the core (gpudeck {}) speaks protocol {PROTOCOL}, and this program {theirs}; use one build for both",
-            env!("CARGO_PKG_VERSION")
-        )));
+        return Err(mismatch(theirs));
     }
     Ok(who)
 }
@@ -183,13 +187,20 @@ impl Tcp {
     }
 }
 
-pub async fn serve_socket(mut listener: UnixListener, router: Router) {
+pub async fn serve_socket(mut listener: UnixListener, router: Router, handle: Handle) {
     let owner = rustix::process::geteuid().as_raw();
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
         // The socket's mode says the same, but some file systems ignore modes.
         if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
-            tokio::spawn(converse(stream, router.clone(), None));
+            let (mut stream, router, handle) = (BufReader::new(stream), router.clone(), handle.clone());
+            tokio::spawn(async move {
+                match stream.fill_buf().await {
+                    // No HTTP request starts so: it is the `Call` of a `gpudeck run`.
+                    Ok([b'{', ..]) => callers::serve(handle, channel::open(stream)).await,
+                    _ => converse(stream, router, None).await,
+                }
+            });
         }
     }
 }

@@ -17,14 +17,13 @@ use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::access::{Door, Need, Who, gate};
 use super::feed::Feeds;
 use super::queries::Queries;
-use super::{callers, executors, waiters};
-use crate::channel::{self, Inbox, Outbox};
+use super::{executors, waiters};
+use crate::channel;
 use crate::mirror::alerts::{Patience, alerts};
 use crate::model::{Fault, FaultKind, Stream};
 use crate::report;
@@ -64,7 +63,7 @@ impl From<QueryRejection> for Fault {
 }
 
 /// Every route, with what it needs. No route exists without a need.
-pub fn routes() -> [(&'static str, Need, MethodRouter<Arc<Api>>); 14] {
+pub fn routes() -> [(&'static str, Need, MethodRouter<Arc<Api>>); 13] {
     [
         ("/v1/status", Need::Read, get(status)),
         ("/v1/snapshot", Need::Read, get(snapshot)),
@@ -79,7 +78,6 @@ pub fn routes() -> [(&'static str, Need, MethodRouter<Arc<Api>>); 14] {
         ("/v1/commands", Need::Change, post(command)),
         ("/v1/briefing", Need::Join, get(briefing)),
         ("/v1/executor", Need::Join, get(executor)),
-        ("/v1/run", Need::Host, get(run)),
     ]
 }
 
@@ -179,25 +177,12 @@ async fn briefing(State(api): Shared, query: Asked<HashMap<String, String>>) -> 
     api.queries.handle.ask(brief).await
 }
 
-fn upgraded<In, Out, F>(request: Request, serve: impl FnOnce(Inbox<In>, Outbox<Out>) -> F + Send + 'static) -> Response
-where
-    In: DeserializeOwned,
-    Out: Serialize + Send + 'static,
-    F: Future<Output = ()> + Send,
-{
+async fn executor(State(api): Shared, Extension(who): Extension<Who>, request: Request) -> Response {
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
-            let (inbox, outbox) = channel::open(TokioIo::new(stream));
-            serve(inbox, outbox).await;
+            let (inbox, link) = channel::open(TokioIo::new(stream));
+            executors::serve(api.queries.handle.clone(), inbox, link, who == Who::Owner).await;
         }
     });
     (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "gpudeck")]).into_response()
-}
-
-async fn executor(State(api): Shared, Extension(who): Extension<Who>, request: Request) -> Response {
-    upgraded(request, move |inbox, link| executors::serve(api.queries.handle.clone(), inbox, link, who == Who::Owner))
-}
-
-async fn run(State(api): Shared, request: Request) -> Response {
-    upgraded(request, move |inbox, link| callers::serve(api.queries.handle.clone(), inbox, link))
 }

@@ -100,7 +100,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     let patience = Patience { idle: config.alert_idle, request: config.alert_request };
     let api =
         Arc::new(Api { feeds: Feeds::new(queries.clone(), changes.subscribe()), queries, logs: home.logs(), patience });
-    tokio::spawn(serve_socket(listener, router(&api, &Door(None))));
+    tokio::spawn(serve_socket(listener, router(&api, &Door(None)), handle.clone()));
     if let Some(tcp) = tcp {
         let router = router(&api, &tcp.door);
         tokio::spawn(tcp.serve(router));

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use tokio::task::AbortHandle;
 
+use super::access::mismatch;
 use super::commands::payload;
 use super::{Core, Handle};
 use crate::channel::{Inbox, Outbox};
@@ -14,7 +15,7 @@ use crate::executor::read_legacy;
 use crate::model::{Fault, JobId, TaskId};
 use crate::process::{self, Signal};
 use crate::sched::Event;
-use crate::wire::{Call, FromCaller, Input, ProcessId, Tie, ToCaller, ToExecutor};
+use crate::wire::{Call, FromCaller, Input, PROTOCOL, ProcessId, Tie, ToCaller, ToExecutor};
 
 type Link = Outbox<ToCaller>;
 
@@ -48,10 +49,13 @@ impl Callers {
     }
 }
 
-pub async fn serve(handle: Handle, mut inbox: Inbox<FromCaller>, link: Link) {
-    let Ok(FromCaller::Hello(call)) = inbox.receive().await else { return };
+pub async fn serve(handle: Handle, (mut inbox, link): (Inbox<Call>, Link)) {
+    let Some(call) = inbox.receive().await.ok().filter(|call| call.protocol == PROTOCOL) else {
+        return link.send(ToCaller::Refused(mismatch("another")));
+    };
+    let mut inbox = inbox.then::<FromCaller>();
     let theirs = link.clone();
-    let job = match handle.ask(move |core| core.take_call(*call, theirs)).await {
+    let job = match handle.ask(move |core| core.take_call(call, theirs)).await {
         Ok(job) => job,
         Err(fault) => return link.send(ToCaller::Refused(fault)),
     };
@@ -67,7 +71,7 @@ pub async fn serve(handle: Handle, mut inbox: Inbox<FromCaller>, link: Link) {
                     core.send(id, ToExecutor::Relay(job.task(0), relay));
                 }
             }
-            _ => {}
+            FromCaller::Ended(_) => {}
         });
     }
     handle.post(move |core| {

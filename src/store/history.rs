@@ -9,7 +9,7 @@ use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
 
 use super::{FILE, Json, MANY, Result, all, job_record, key, note, one};
-use crate::model::{Indices, JobId, TaskId, Time};
+use crate::model::{Indices, JobId, TaskId, TaskState, Time};
 use crate::wire::{ExecutorRecord, JobRecord, Outcome, Program, Selection, TaskView};
 
 pub struct History {
@@ -59,22 +59,33 @@ impl History {
             job => job.and_then(std::result::Result::ok),
         };
         self.with(|db| {
-            let mut statement = db.prepare_cached(match job {
-                Some(_) => "SELECT job, record FROM outcomes WHERE seq IN (SELECT seq FROM outcomes WHERE job = ?2) AND seq <= ?1 ORDER BY seq DESC",
-                None => "SELECT job, record FROM outcomes WHERE seq <= ?1 AND ?2 IS NULL ORDER BY seq DESC",
-            })?;
+            let whose = if job.is_some() { "job = ?2" } else { "?2 IS NULL" };
+            // Only a retry undoes a failure, so the search for one can pass over all successes.
+            let (index, which) = match selection.state.filter(|&state| state != TaskState::Succeeded) {
+                Some(_) => ("INDEXED BY troubles", "AND record ->> 'state' <> 'succeeded'"),
+                None => ("", ""),
+            };
+            let sql = format!(
+                "SELECT job, record FROM outcomes {index} WHERE seq <= ?1 AND {whose} {which} ORDER BY seq DESC"
+            );
+            let mut statement = db.prepare_cached(&sql)?;
             let mut rows = statement.query(params![position, job.map(key)])?;
             let (mut tasks, mut jobs) = (Vec::new(), Jobs::default());
             // Only a task's latest outcome counts: an earlier one was undone by a retry.
             let mut seen: HashMap<JobId, Indices> = HashMap::new();
             while let Some(row) = rows.next()?.filter(|_| tasks.len() < most) {
-                let Some(job) = jobs.get(db, JobId(row.get::<_, i64>(0)? as u64))?.filter(|job| is_wanted(job, selection)) else {
+                let Some(job) =
+                    jobs.get(db, JobId(row.get::<_, i64>(0)? as u64))?.filter(|job| is_wanted(job, selection))
+                else {
                     continue;
                 };
                 let Json::<Outcome>(outcome) = row.get(1)?;
                 let seen = seen.entry(job.id).or_default();
                 let executor = outcome.attempt.as_ref().map(|attempt| attempt.executor.to_string());
-                if outcome.leaves().has_ended() && selection.wants_state(outcome.state) && selection.wants_executor(executor.as_deref()) {
+                if outcome.leaves().has_ended()
+                    && selection.wants_state(outcome.state)
+                    && selection.wants_executor(executor.as_deref())
+                {
                     let (fresh, room) = (outcome.indices.without(seen), most - tasks.len());
                     tasks.extend(fresh.iter().take(room).map(|index| job.outcome_view(index, &outcome)));
                 }

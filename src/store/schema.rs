@@ -19,6 +19,8 @@ const MIGRATIONS: &[&str] = &["
     );
     CREATE INDEX outcomes_by_task ON outcomes (job, task);
     CREATE INDEX outcomes_by_time ON outcomes (at);
+    CREATE INDEX outcomes_by_job ON outcomes (job);
+    CREATE INDEX troubles ON outcomes (seq, job) WHERE record ->> 'state' <> 'succeeded';
     CREATE TABLE holdings (task TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE executors (id INTEGER PRIMARY KEY, ended_at INTEGER, record TEXT NOT NULL);
     CREATE INDEX executors_by_end ON executors (ended_at);

@@ -1,5 +1,6 @@
 //! The two long-lived conversations: core with executor, and core with the caller of `run`.
-//! Each is an upgraded HTTP connection that carries one JSON value a line.
+//! Each carries one JSON value a line. An executor's is an upgraded HTTP connection. A caller has no
+//! time for HTTP, and opens the core's socket with its `Call`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -214,13 +215,13 @@ pub enum ToExecutor {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromCaller {
-    Hello(Box<Call>),
     Relay(Relay),
     Ended(End),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
+    pub protocol: u32,
     pub submission: Submission,
     /// Set once a core has queued it.
     pub task: Option<TaskId>,

@@ -18,10 +18,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait};
 use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 
 use crate::channel;
 use crate::process::{Caught, Clearing, GLANCE, Signal, Table, signal_pipe};
-use crate::wire::{Cause, End, Launch, Relay, Terms};
+use crate::wire::{Cause, End, Launch, Program, Relay, Terms};
 use output::Plumbing;
 pub use output::open_log;
 
@@ -72,12 +73,13 @@ struct Keeper {
     prepared: Option<spawn::Prepared>,
 }
 
-/// Serves `owner` until that hangs up, or one of `endings` arrives.
-pub fn keep(owner: UnixStream, endings: &[i32]) -> io::Result<()> {
+/// Serves `owner` until that hangs up, or one of `endings` arrives. An `expected` program is
+/// prepared while it waits.
+pub fn keep(owner: UnixStream, endings: &[i32], expected: Option<&Program>) -> io::Result<()> {
     set_child_subreaper(Some(getpid()))?;
     let signals = signal_pipe(&[endings, &[libc::SIGCHLD]].concat())?;
-    let mut keeper =
-        Keeper { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; BUFFER], prepared: None };
+    let prepared = expected.and_then(|program| spawn::Prepared::new(to_raw_value(program).ok()?.into(), false).ok());
+    let mut keeper = Keeper { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; BUFFER], prepared };
     while keeper.quitting.is_none() {
         match keeper.message()? {
             Some(ToKeeper::Run(order)) => {

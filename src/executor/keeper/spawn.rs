@@ -37,10 +37,9 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    fn new(order: &Order) -> Result<Self, (i32, String)> {
-        let text = order.launch.program.clone();
+    pub fn new(text: Arc<RawValue>, container: bool) -> Result<Self, (i32, String)> {
         let mut program: Program = serde_json::from_str(text.get()).map_err(unfit)?;
-        if matches!(order.setting, Setting::Logged { container: true, .. }) {
+        if container {
             (program.directory, program.inherited) = (None, Vec::new());
         }
         let local = std::env::vars_os().filter(|(name, _)| program.directory.is_none() && name != TOKEN_VARIABLE);
@@ -54,8 +53,10 @@ impl Prepared {
 /// The child and what carries its input and output, or an exit code and the reason. `last` saves
 /// preparing the same program for each of a job's tasks.
 pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Plumbing), (i32, String)> {
+    let container = matches!(order.setting, Setting::Logged { container: true, .. });
+    let prepare = || Prepared::new(order.launch.program.clone(), container);
     let same = last.take().filter(|last| last.text.get() == order.launch.program.get());
-    let Prepared { program, environment, .. } = &*last.insert(same.map_or_else(|| Prepared::new(order), Ok)?);
+    let Prepared { program, environment, .. } = &*last.insert(same.map_or_else(prepare, Ok)?);
     let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
     let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
     let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));

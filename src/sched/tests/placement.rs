@@ -158,3 +158,15 @@ fn a_renamed_host_does_not_hand_its_gpus_out_again() {
     rig.command(Command::Request { count: 1, gpus: None }).unwrap();
     assert_eq!(rig.snapshot().requests[0].reason, "renamed has 0 of 1 GPU free");
 }
+
+#[test]
+fn the_drivers_card_is_not_handed_out_under_another_name() {
+    let mut rig = Rig::new(Rules { driver: gpus([3]), ..cluster(1) }, false);
+    rig.tell(Event::Readings(
+        None,
+        [("3".into(), Reading { uuid: Some("GPU-aaaa".into()), ..Reading::default() })].into(),
+    ));
+    let mut found = findings(gpus([0]), true);
+    found.cards.insert("0".into(), "GPU-aaaa".into());
+    assert!(rig.sched.register(hello(None, 1, "node1", Some(found))).unwrap_err().contains("held by the driver"));
+}

@@ -45,6 +45,8 @@ INSERT INTO "programs" VALUES(5,'"0"',0,'{"args":["true"],"directory":"/","inher
 CREATE INDEX jobs_by_end ON jobs (ended_at);
 CREATE INDEX outcomes_by_task ON outcomes (job, task);
 CREATE INDEX outcomes_by_time ON outcomes (at);
+CREATE INDEX outcomes_by_job ON outcomes (job);
+CREATE INDEX troubles ON outcomes (seq, job) WHERE record ->> 'state' <> 'succeeded';
 CREATE INDEX executors_by_end ON executors (ended_at);
 COMMIT;
 PRAGMA user_version = 1;

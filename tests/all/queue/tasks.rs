@@ -117,11 +117,13 @@ fn retry_runs_only_what_did_not_succeed() {
     let deck = Deck::started(2, "");
     deck.submit("--array 1-4", "echo $GPUDECK_INDEX >> ran; test $GPUDECK_INDEX != 3 -o -e mended");
     deck.sh("wait 1").fails(1, "3 succeeded, 1 failed");
+    let failed = || deck.sh("snapshot --state failed --job 1 --format csv").ok().lines().count() - 1;
+    assert_eq!(failed(), 1);
     deck.write("mended", "");
     deck.write("ran", "");
     deck.sh("retry 1").ok();
     deck.sh("wait 1").ok();
-    assert_eq!(deck.read("ran"), "3\n");
+    assert_eq!((deck.read("ran").as_str(), failed()), ("3\n", 0));
     deck.sh("retry 1").fails(2, "no task of job 1 failed");
 }
 
