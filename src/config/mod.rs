@@ -28,8 +28,8 @@ pub use strict::{SparkPart, SparkSettings};
 pub use text::{read_bytes, read_text};
 pub use values::Values;
 
-use crate::model::Fault;
 use crate::model::check::Findings;
+use crate::model::{Dynamic, Fault};
 use crate::wire::SettingView;
 use sources::{Entry, Written};
 use values::DEFAULT;
@@ -58,41 +58,26 @@ impl ManagerKind {
     }
 }
 
-/// Dynamic allocation, with Spark's meanings.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Dynamic {
-    pub min: u32,
-    pub max: Option<u32>,
-    pub initial: u32,
-    pub ratio: f64,
-    pub backlog: Duration,
-    pub sustained: Duration,
-    pub idle: Duration,
-}
-
-impl Dynamic {
-    fn read(values: &Values, findings: &mut Findings) -> Self {
-        let max = values.get("dynamicAllocation.maxExecutors");
-        let mut initial = 0;
-        for key in ["dynamicAllocation.minExecutors", "dynamicAllocation.initialExecutors", "executor.instances"] {
-            let count: u32 = values.or_default(key);
-            initial = initial.max(count);
-            if let Some(max) = max.filter(|&max| count > max) {
-                let message =
-                    format!("{key} is {count}, above dynamicAllocation.maxExecutors, {max}; change one of them");
-                findings.refuse("setting-invalid", message);
-            }
+fn dynamic(values: &Values, findings: &mut Findings) -> Dynamic {
+    let max = values.get("dynamicAllocation.maxExecutors");
+    let mut initial = 0;
+    for key in ["dynamicAllocation.minExecutors", "dynamicAllocation.initialExecutors", "executor.instances"] {
+        let count: u32 = values.or_default(key);
+        initial = initial.max(count);
+        if let Some(max) = max.filter(|&max| count > max) {
+            let message = format!("{key} is {count}, above dynamicAllocation.maxExecutors, {max}; change one of them");
+            findings.refuse("setting-invalid", message);
         }
-        let backlog = values.span("dynamicAllocation.schedulerBacklogTimeout").unwrap_or_default();
-        Self {
-            min: values.or_default("dynamicAllocation.minExecutors"),
-            max,
-            initial,
-            ratio: values.or_default("dynamicAllocation.executorAllocationRatio"),
-            backlog,
-            sustained: values.span("dynamicAllocation.sustainedSchedulerBacklogTimeout").unwrap_or(backlog),
-            idle: values.span("dynamicAllocation.executorIdleTimeout").unwrap_or_default(),
-        }
+    }
+    let backlog = values.span("dynamicAllocation.schedulerBacklogTimeout").unwrap_or_default();
+    Dynamic {
+        min: values.or_default("dynamicAllocation.minExecutors"),
+        max,
+        initial,
+        ratio: values.or_default("dynamicAllocation.executorAllocationRatio"),
+        backlog,
+        sustained: values.span("dynamicAllocation.sustainedSchedulerBacklogTimeout").unwrap_or(backlog),
+        idle: values.span("dynamicAllocation.executorIdleTimeout").unwrap_or_default(),
     }
 }
 
@@ -166,7 +151,7 @@ impl Config {
             manager,
             instances: values.get("executor.instances"),
             caps: values.each("resource.NAME.max"),
-            dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| Dynamic::read(&values, findings)),
+            dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| dynamic(&values, findings)),
             kill_grace: span("task.killGrace"),
             max_losses: values.or_default("task.maxLosses"),
             listen: values.get("core.listen"),

@@ -3,6 +3,7 @@
 
 mod amount;
 pub mod check;
+mod dynamic;
 mod fault;
 mod id;
 mod indices;
@@ -14,6 +15,7 @@ mod time;
 pub mod visibility;
 
 pub use amount::{Amount, Cores, Share};
+pub use dynamic::Dynamic;
 pub use fault::{Fault, FaultKind};
 pub use id::{ExecutorId, JobId, Subject, TaskId};
 pub use indices::Indices;

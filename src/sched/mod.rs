@@ -31,7 +31,7 @@ pub use job::Job;
 use roster::Group;
 pub use view::{Backlog, LiveView};
 
-use crate::model::{Address, Cores, ExecutorId, JobId, Needs, Promise, Resources, Shape, TaskId, Time};
+use crate::model::{Address, Cores, Dynamic, ExecutorId, JobId, Needs, Promise, Resources, Shape, TaskId, Time};
 use crate::wire::{
     AskError, End, EventView, ExecutorRecord, Holding, Meta, Reading, Run, Severity, Sighting, Step, Tie,
 };
@@ -64,17 +64,6 @@ pub struct Rules {
     pub avoid_outside: bool,
     /// What was looked for, if no GPU was found.
     pub no_gpus: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Dynamic {
-    pub min: u32,
-    pub max: Option<u32>,
-    pub initial: u32,
-    pub ratio: f64,
-    pub backlog: Duration,
-    pub sustained: Duration,
-    pub idle: Duration,
 }
 
 #[derive(Clone, Debug)]

@@ -146,12 +146,7 @@ async fn wait(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer
 
 async fn metrics(State(api): Shared) -> Result<Response, Fault> {
     let (selection, patience) = (
-        Selection {
-            limit: limits::EXECUTORS as usize,
-            per_state: Some(0),
-            history: Some(1000),
-            ..Selection::default()
-        },
+        Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
         api.patience,
     );
     let text = api

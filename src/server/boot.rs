@@ -27,7 +27,7 @@ use crate::manager::{Context, Manager, cluster};
 use crate::mirror::alerts::Patience;
 use crate::model::{Fault, GPU, JobId, Role};
 use crate::process;
-use crate::sched::{Dynamic, Event, Rules, Sched};
+use crate::sched::{Event, Rules, Sched};
 use crate::store::{self, History, Store};
 use crate::wire::{OsText, Phase, Saved, Severity, Tie};
 
@@ -249,17 +249,7 @@ fn rules(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> Rules 
         task: survey.task.clone(),
         instances: config.instances,
         caps: config.caps.clone(),
-        dynamic: config.dynamic.clone().map(
-            |crate::config::Dynamic { min, max, initial, ratio, backlog, sustained, idle }| Dynamic {
-                min,
-                max,
-                initial,
-                ratio,
-                backlog,
-                sustained,
-                idle,
-            },
-        ),
+        dynamic: config.dynamic,
         lifetime,
         max_losses: config.max_losses,
         kill_grace: config.kill_grace,
