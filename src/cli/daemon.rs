@@ -101,6 +101,7 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
 
 async fn start(context: &Context) -> Outcome {
     let status = launch::ensure(context).await?;
+    status.notices.iter().for_each(|notice| out::note(format_args!("gpudeck: {notice}")));
     if !status.ready {
         let log = context.home.core_log();
         return Err(Fault::failed(format!(

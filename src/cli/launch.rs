@@ -50,6 +50,8 @@ pub enum Word {
 pub struct Child {
     pub process: std::process::Child,
     pub line: Inbox<Word>,
+    /// Already printed.
+    warnings: Vec<String>,
 }
 
 fn open_log(home: &Home) -> io::Result<File> {
@@ -88,7 +90,7 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault
     let outcome = match line.receive().await {
         Ok(Word::Ready { warnings }) => {
             warnings.iter().for_each(|warning| out::note(format_args!("gpudeck: {warning}")));
-            return Ok(Some(Child { process, line }));
+            return Ok(Some(Child { process, line, warnings }));
         }
         Ok(Word::Taken) => Ok(None),
         Ok(Word::Failed(fault)) => Err(fault),
@@ -98,18 +100,27 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault
     outcome
 }
 
-/// The status of this home's core, which is started if none runs, once it is ready.
+/// The status of this home's core, which is started if none runs, once it is ready. Its notices
+/// are those that the user has not just been told.
 pub async fn ensure(context: &Context) -> Result<Status, Fault> {
-    let (began, mut ours) = (Instant::now(), false);
+    let (began, mut ours) = (Instant::now(), None::<Child>);
     loop {
         let patient = began.elapsed() < PATIENCE;
         match async { Client::local(&context.home)?.status().await }.await {
-            Ok(status) if ours => return Ok(status),
-            Ok(status) if status.ready || !patient => {
-                return Config::from_pairs(&status.settings)?.conflicts(&context.claims()?).map(|()| status);
+            Ok(mut status) if status.ready || !patient => {
+                match ours {
+                    Some(core) => status.notices.retain(|notice| !core.warnings.contains(notice)),
+                    None => Config::from_pairs(&status.settings)?.conflicts(&context.claims()?)?,
+                }
+                return Ok(status);
             }
             Ok(_) => {}
-            Err(fault) if patient && is_absent(&fault) => ours = spawn(context, Bond::Free).await?.is_some(),
+            Err(fault) if patient && is_absent(&fault) => {
+                ours = spawn(context, Bond::Free).await?;
+                if ours.is_some() {
+                    continue;
+                }
+            }
             // It was on its way out.
             Err(fault)
                 if patient && fault.kind == FaultKind::Unreachable && fault.message.contains("did not answer") => {}
@@ -121,9 +132,7 @@ pub async fn ensure(context: &Context) -> Result<Status, Fault> {
             }
             Err(fault) => return Err(fault),
         }
-        if !ours {
-            tokio::time::sleep(GLANCE).await;
-        }
+        tokio::time::sleep(GLANCE).await;
     }
 }
 

@@ -5,16 +5,15 @@ use std::path::Path;
 
 use crate::wire::End;
 
-pub fn write<'a>(path: &Path, results: impl Iterator<Item = &'a End>) {
+/// Says whether they are safe.
+pub fn write<'a>(path: &Path, results: impl Iterator<Item = &'a End>) -> bool {
     let save = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(&serde_json::to_vec(&results.collect::<Vec<&End>>())?)?;
         file.as_file().sync_data()?;
         file.persist(path).map(drop).map_err(|failed| failed.error)
     };
-    if let Err(error) = save() {
-        tracing::warn!("cannot keep results in {}: {error}", path.display());
-    }
+    save().inspect_err(|error| tracing::warn!("cannot keep results in {}: {error}", path.display())).is_ok()
 }
 
 /// Empty if none were left.

@@ -60,6 +60,8 @@ struct Executor {
     leaving: Option<String>,
     /// The core will store nothing more from it.
     refused: bool,
+    /// Its results could not be left on disk, so it stays for as long as the core is away.
+    unsaved: bool,
 }
 
 /// Runs until the core dismisses it, a signal ends it, or it is idle with the core long gone.
@@ -86,6 +88,7 @@ pub async fn serve(joined: Joined) -> Result<(), Fault> {
         ticked: Instant::now(),
         leaving: None,
         refused: false,
+        unsaved: false,
     };
     let mut inbox: Option<Inbox<ToExecutor>> = None;
     executor.dial(Duration::ZERO);
@@ -156,10 +159,9 @@ impl Executor {
     }
 
     /// With no core to tell, a local executor keeps its results on disk, safe from a reboot.
-    fn bequeath(&self) {
-        if let Some((path, _)) = self.joined.legacy(self.welcome.as_ref()).zip(self.results.front()) {
-            legacy::write(&path, self.results.iter());
-        }
+    fn bequeath(&mut self) {
+        let path = self.joined.legacy(self.welcome.as_ref()).filter(|_| !self.results.is_empty());
+        self.unsaved = path.is_some_and(|path| !legacy::write(&path, self.results.iter()));
     }
 
     fn hear_core(&mut self, message: ToExecutor) {
@@ -319,7 +321,9 @@ impl Executor {
 
     fn is_done(&self) -> bool {
         let patience = self.welcome.as_ref().map_or(join::FIRST_CONTACT, |welcome| welcome.orphan_timeout);
-        let orphaned = || self.core.is_none() && (self.heard.elapsed() >= patience || self.joined.is_homeless());
+        let orphaned = || {
+            self.core.is_none() && ((self.heard.elapsed() >= patience && !self.unsaved) || self.joined.is_homeless())
+        };
         let delivered =
             self.refused || self.core.is_none() || (self.results.is_empty() && self.shipping.held().next().is_none());
         self.slots.running().next().is_none() && if self.leaving.is_some() { delivered } else { orphaned() }

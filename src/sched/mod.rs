@@ -33,7 +33,7 @@ pub use view::{Backlog, LiveView};
 
 use crate::model::{Address, Cores, Dynamic, ExecutorId, JobId, Needs, Promise, Resources, Shape, TaskId, Time};
 use crate::wire::{
-    AskError, End, EventView, ExecutorRecord, Holding, Meta, Reading, Run, Severity, Sighting, Step, Tie,
+    AskError, End, EventView, ExecutorRecord, Holding, Leaving, Meta, Reading, Run, Severity, Sighting, Step, Tie,
 };
 
 /// What is fixed when the core starts.
@@ -199,7 +199,10 @@ impl Sched {
 
     /// Every local executor that can be had has registered.
     pub fn is_ready(&self) -> bool {
-        self.devices.is_some() && self.executors.count(Group::Awaited) == 0
+        // One that is making way for another goes in a moment.
+        let is_going =
+            |one: &executor::Executor| one.record.tie == Tie::Local && one.record.leaving == Some(Leaving::Dismissed);
+        self.devices.is_some() && self.executors.count(Group::Awaited) == 0 && !self.executors.values().any(is_going)
     }
 
     /// The local executors that have been started and are not in contact.

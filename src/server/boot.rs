@@ -141,7 +141,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         let _held = (lock, telemetry);
         core.run(tasks).await
     });
-    Ok(Some(Started { handle, warnings: warnings.into_iter().chain(survey.no_gpus).collect(), running }))
+    Ok(Some(Started { handle, warnings, running }))
 }
 
 /// The flags of the core that runs in `home`, or that last did and was not stopped.

@@ -35,6 +35,13 @@ impl Core {
     }
 
     fn apply(&mut self, command: &Command) -> Result<Reply, Fault> {
+        if *command == (Command::Stop { force: false })
+            && let Err(fault) = self.write()
+        {
+            return Err(Fault::refused(format!(
+                "{fault}; stopping now could lose results, so make room or add --force"
+            )));
+        }
         self.recall(Sched::mentioned(command))?;
         self.recall(self.sched.followed(command))?;
         let reply = self.change().command(command)?;

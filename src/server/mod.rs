@@ -183,9 +183,14 @@ impl Core {
             self.answer_waiters();
             self.changes.send_replace(());
         }
-        if !self.awaiting_ready.is_empty() && self.sched.is_ready() {
+        if !self.awaiting_ready.is_empty() && self.is_ready() {
             self.awaiting_ready.drain(..).for_each(|responder| _ = responder.send(Ok(())));
         }
+    }
+
+    /// While the store can't be written no executor is asked for, so there is none to wait for.
+    fn is_ready(&self) -> bool {
+        self.sched.is_ready() || self.durable.trouble.is_some()
     }
 
     fn carry_out(&mut self, effect: Effect) {
@@ -247,7 +252,7 @@ impl Core {
             host: self.host.clone(),
             manager: self.config.manager.name().into(),
             started_at: self.clock.0,
-            ready: self.sched.is_ready(),
+            ready: self.is_ready(),
             url: self.url.clone(),
             executors: self.executors.len(),
             counts: self.sched.counts(),

@@ -136,3 +136,18 @@ fn a_job_that_follows_a_failed_one_never_runs_however_soon_the_core_dies() {
     deck.sh("core start").ok();
     assert_eq!(deck.reaches("2.0", "cancelled")["attempts"], 0);
 }
+
+#[test]
+fn an_executor_that_cannot_leave_its_results_on_disk_stays_for_the_next_core() {
+    let deck = Deck::started(1, "executor.orphanTimeout = \"100ms\"");
+    deck.submit("", &format!("echo $$ >> pid; {}", gate("go")));
+    let task = deck.pids("pid", 1)[0];
+    deck.crash();
+    std::fs::remove_dir(deck.home.join("results")).unwrap();
+    deck.write("go", "");
+    eventually("the task's end", || (!is_alive(task)).then_some(()));
+    // Nothing shows that it has decided to stay, so it is given ample time to go.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    deck.sh("core start").ok();
+    assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
+}

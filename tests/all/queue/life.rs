@@ -122,3 +122,11 @@ fn with_no_gpu_it_says_what_it_looked_for_and_how_to_go_on() {
     ran.fails(2, "no GPU was found");
     machine.sh("run --gpus 0 true").ok();
 }
+
+#[test]
+fn a_restart_with_new_addresses_returns_when_the_new_executor_has_them() {
+    let machine = Machine::bare("");
+    machine.sh("core start").fails(0, "no GPU was found");
+    machine.sh("core restart --conf worker.resource.gpu.addresses=7").ok();
+    assert_eq!(machine.deck.snapshot()["executors"][0]["resources"]["gpu"][0]["address"], "7");
+}

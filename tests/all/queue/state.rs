@@ -51,6 +51,7 @@ fn with_a_full_disk_new_work_is_refused_and_no_result_is_lost() {
     deck.write("go", "");
     deck.sh("wait 1").ok();
     assert!(deck.sh("snapshot").ok().contains("the store can't be written"));
+    deck.sh("core stop").fails(2, "could lose results");
     limit(None);
     assert_eq!(deck.sh("submit --wait true").ok(), "2");
     deck.until("no notice", |all| all["notices"] == json!([]));
