@@ -117,7 +117,7 @@ pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
     if args.view.styles_a_picture() && args.view.format() != Format::Svg {
         return Err(Fault::refused("--size and --theme are for --format svg"));
     }
-    block_on(async { args.view.show(&*console::source(&args.spark, true, context).await?, context).await })
+    block_on(async { args.view.show(&*console::source(&args.spark, false, context).await?, context).await })
 }
 
 /// What `gpudeck` prints when it has no terminal.

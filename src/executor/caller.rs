@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitOptions, getpgrp, setpgid, waitpid};
+use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 use tokio::io::AsyncReadExt;
 
 use super::keeper::{self, FromKeeper, Order, Setting, ToKeeper};
@@ -174,7 +174,9 @@ impl Caller<'_> {
             ToCaller::Granted { launch, terms, legacy } if self.here.is_none() => {
                 self.catch_signals()?;
                 (self.call.task, self.here) = (Some(launch.run.task), Some(legacy));
-                let setting = Setting::Caller { group: getpgrp().as_raw_pid() };
+                // SAFETY: it only returns a number. That is 0, which rustix won't have, where the
+                // group's leader is outside this pid namespace; the command then gets its own group.
+                let setting = Setting::Caller { group: unsafe { libc::getpgrp() } };
                 self.keeper.1.send(ToKeeper::Run(Order { launch: *launch, terms, setting }.into()));
             }
             // The keeper decides when a command on this host is over.
