@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::Event as Input;
 use gpudeck::config::{Config, Home};
-use gpudeck::mirror::diff;
+use gpudeck::mirror::{apply, diff};
 use gpudeck::model::{GPU, Time};
 use gpudeck::tui::{App, Effect, Event, Fallback, Options, Screen, key_named};
 use gpudeck::wire::{Frame, LogChunk, Snapshot, Timeline};
@@ -51,6 +51,8 @@ struct Console {
     screen: Screen,
     /// The source's side.
     state: Snapshot,
+    /// The source's side as of the last delta.
+    sent: Snapshot,
     timeline: Timeline,
     /// The answer to the last frame's question, which arrives just before the next key.
     answer: Option<Event>,
@@ -67,6 +69,7 @@ impl Console {
             app,
             screen: Screen::default(),
             state: state.clone(),
+            sent: state.clone(),
             timeline,
             answer: None,
             round: 0,
@@ -94,7 +97,7 @@ impl Console {
 
     /// New tasks and readings on some of the executors.
     fn delta(&mut self) -> Event {
-        let (before, round) = (self.state.clone(), self.round);
+        let round = self.round;
         let chosen = |id: &str| id.parse::<usize>().unwrap() % CHURN == round % CHURN;
         let renew = |id: &mut String| *id = format!("1.{}", id[2..].parse::<u64>().unwrap() + 10_000);
         for executor in self.state.executors.iter_mut().filter(|executor| chosen(&executor.id)) {
@@ -107,8 +110,10 @@ impl Console {
         }
         let tasks = self.state.tasks.iter_mut().filter(|task| chosen(task.executor.as_ref().unwrap()));
         tasks.for_each(|task| renew(&mut task.id));
-        (self.state.taken_at, self.round) = (Time(before.taken_at.0 + 20), round + 1);
-        Event::Frame(Ok(Frame::Delta(diff(&before, &self.state).into())))
+        (self.state.taken_at, self.round) = (Time(self.sent.taken_at.0 + 20), round + 1);
+        let delta = diff(&self.sent, &self.state);
+        apply(&mut self.sent, delta.clone());
+        Event::Frame(Ok(Frame::Delta(delta.into())))
     }
 
     fn shows(&mut self, words: &str) -> bool {

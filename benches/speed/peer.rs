@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::PathBuf;
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -64,7 +65,11 @@ impl Peer {
     pub fn run(&mut self, args: &[&str], count: usize, output: Output) -> f64 {
         match self {
             Self::Command(hq) => {
-                let seconds = timed(|| hq.submit(args, count, output, &["--wait"]));
+                // Now and then `hq submit --wait` misses the end of a quick job, and never returns.
+                let patience = Duration::from_secs(if count == 1 { 2 } else { 120 });
+                let mut submit = hq.submission(count, output);
+                let seconds =
+                    timed(|| Running::quiet(submit.arg("--wait").arg("--").args(args)).lasts_at_most(patience));
                 assert_eq!(hq.last_job("finished"), count as u64);
                 seconds
             }
@@ -103,11 +108,15 @@ impl Hq {
         serde_json::from_str(&output(self.command(words).args(["--output-mode", "json"]))).unwrap()
     }
 
-    pub fn submit(&self, args: &[&str], count: usize, kept: Output, options: &[&str]) {
+    fn submission(&self, count: usize, kept: Output) -> Command {
         let mut submit = self.command("submit --resource gpus/nvidia=1");
         submit.args((count > 1).then(|| format!("--array=1-{count}")));
         submit.args((kept == Output::NoFiles).then_some("--stream=stream"));
-        output(submit.args(options).arg("--").args(args));
+        submit
+    }
+
+    pub fn submit(&self, args: &[&str], count: usize) {
+        output(self.submission(count, Output::NoFiles).arg("--").args(args));
     }
 
     /// How many tasks of the latest job are in this state.

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use procfs::{Current, CurrentSI};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -74,6 +76,12 @@ pub struct Running(pub Child);
 impl Running {
     pub fn quiet(command: &mut Command) -> Self {
         Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// Waits for its end, and kills it if that takes longer.
+    pub fn lasts_at_most(self, patience: Duration) {
+        let process = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty()).unwrap();
+        poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&patience.try_into().unwrap())).unwrap();
     }
 }
 

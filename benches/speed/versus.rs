@@ -150,9 +150,9 @@ pub fn million(plan: &Plan) {
     };
     let theirs = || -> Option<Queued> {
         let hq = Hq::start(8)?;
-        hq.submit(&["sleep", "600"], 8, Output::NoFiles, &[]);
+        hq.submit(&["sleep", "600"], 8);
         until("the peer's GPUs held", || (hq.last_job("running") == 8).then_some(()));
-        let submit = timed(|| hq.submit(&["/bin/true"], count, Output::NoFiles, &[]));
+        let submit = timed(|| hq.submit(&["/bin/true"], count));
         assert_eq!(hq.last_job("waiting"), count as u64);
         let status = status(&|| assert!(output(&mut hq.command("job list")).contains(&count.to_string())));
         Some([submit, resident_bytes(hq.pid()), status])

@@ -123,7 +123,12 @@ impl<'a> Scene<'a> {
         self.running.get_or_init(|| {
             let holders = places(self.snapshot).flat_map(|place| place.tasks.unwrap_or_default());
             let listed = self.snapshot.tasks.iter().filter(|task| task.state == TaskState::Running);
-            holders.map(|id| (id.as_str(), None)).chain(listed.map(|task| (&*task.id, Some(&*task.name)))).collect()
+            let mut running = HashMap::with_capacity(self.snapshot.tasks.len());
+            running.extend(listed.map(|task| (&*task.id, Some(&*task.name))));
+            if running.len() as u64 != self.snapshot.summary.counts.running {
+                holders.for_each(|id| _ = running.entry(id).or_default());
+            }
+            running
         })
     }
 

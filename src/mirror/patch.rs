@@ -48,7 +48,8 @@ fn edits<T: Clone + PartialEq, K: Hash + Eq>(old: &[T], new: &[T], key: impl Fn(
 
 fn rebuild<T>(rows: &mut Vec<T>, edits: Option<Vec<Edit<T>>>) -> bool {
     let Some(edits) = edits else { return false };
-    let mut old: Vec<Option<T>> = rows.drain(..).map(Some).collect();
+    let room = Vec::with_capacity(rows.len());
+    let mut old: Vec<Option<T>> = std::mem::replace(rows, room).into_iter().map(Some).collect();
     for edit in edits {
         match edit {
             Edit::Keep { from, count } => rows.extend(old.iter_mut().skip(from).take(count).filter_map(Option::take)),

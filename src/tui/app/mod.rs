@@ -159,7 +159,10 @@ impl App {
         let words = |fault: Fault| fault.message;
         match event {
             Event::Input(input) => {
-                self.settle();
+                // A letter of a filter acts on no row, and the rows are about to be chosen anew.
+                if self.typing.is_none() || self.dialog.is_some() || !input.is_key() {
+                    self.settle();
+                }
                 self.input(&input);
             }
             Event::Tick => self.tick(),
