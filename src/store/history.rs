@@ -131,7 +131,8 @@ impl History {
 
     /// Everything that has happened to one task, oldest first.
     pub fn outcomes(&self, task: TaskId) -> Result<Vec<Outcome>> {
-        let sql = "SELECT record FROM outcomes WHERE job = ? AND task IN (?, ?) ORDER BY seq";
+        let sql =
+            "SELECT record FROM outcomes INDEXED BY outcomes_by_task WHERE job = ? AND task IN (?, ?) ORDER BY seq";
         let mut outcomes: Vec<Outcome> = self.with(|db| all(db, sql, params![key(task.job), task.index, MANY]))?;
         outcomes.retain(|outcome| outcome.indices.contains(task.index));
         Ok(outcomes)
