@@ -1,5 +1,5 @@
-//! Relocating a position-independent executable of this size is a fifth of the time that `gpudeck run`
-//! takes, so the binary is linked at a fixed address. Libraries, stack and heap are still randomised.
+//! Relocating a position-independent executable of this size is a third of the page faults of `gpudeck run`,
+//! so the binary is linked at a fixed address. Libraries, stack and heap are still randomised.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
