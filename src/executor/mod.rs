@@ -125,7 +125,7 @@ impl Executor {
         let (client, news) = (self.joined.client.clone(), self.news.clone());
         tokio::spawn(async move {
             tokio::time::sleep(after).await;
-            news.send(News::Dialled(client.link("executor").await)).unwrap_or_default();
+            news.send(News::Dialled(client.link().await)).unwrap_or_default();
         });
     }
 

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::channel::Outbox;
-use crate::model::Stream;
 use crate::wire::{Blob, End, FromExecutor, LogId, Run};
 
 /// How often the logs of running tasks are looked at.
@@ -26,17 +25,13 @@ pub struct Shipping {
     in_flight: bool,
 }
 
-fn logs(run: &Run) -> impl Iterator<Item = LogId> {
-    Stream::ALL.iter().map(|&stream| LogId { task: run.task, attempt: run.attempt, stream })
-}
-
 impl Shipping {
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, ..Self::default() }
     }
 
     pub fn follow(&mut self, run: &Run) {
-        self.sent.extend(logs(run).filter(|_| self.folder.is_some()).map(|log| (log, 0)));
+        self.sent.extend(run.logs().filter(|_| self.folder.is_some()).map(|log| (log, 0)));
     }
 
     pub fn is_following(&self) -> bool {
@@ -83,13 +78,13 @@ impl Shipping {
         if self.in_flight {
             core.send(FromExecutor::Flush);
         }
-        self.held.extract_if(.., |end| !logs(&end.run).any(|log| unfinished.contains(&log))).collect()
+        self.held.extract_if(.., |end| !end.run.logs().any(|log| unfinished.contains(&log))).collect()
     }
 
     /// The core has stored the result, so the copies here can go.
     pub fn forget(&mut self, run: &Run) {
         let Some(folder) = &self.folder else { return };
-        for log in logs(run) {
+        for log in run.logs() {
             self.sent.remove(&log);
             let _ = std::fs::remove_file(folder.join(log.file()));
         }

@@ -32,7 +32,7 @@ pub struct Context {
 impl Context {
     /// The unique name to ask under, and to reconcile by.
     pub fn name(&self, id: ExecutorId) -> String {
-        format!("{}-{id}", self.prefix)
+        id.under(&self.prefix)
     }
 
     pub fn id_in(&self, name: &str) -> Option<ExecutorId> {

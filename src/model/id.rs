@@ -30,6 +30,11 @@ impl JobId {
 }
 
 impl ExecutorId {
+    /// Its name among all cores' executors, by which its manager and its processes' marks know it.
+    pub fn under(self, prefix: &str) -> String {
+        format!("{prefix}-{self}")
+    }
+
     pub fn as_request(self) -> String {
         format!("r{self}")
     }

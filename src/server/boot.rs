@@ -46,9 +46,9 @@ pub struct Started {
 /// `None` if another core has this home.
 pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, Fault> {
     umask(Mode::RWXG | Mode::RWXO);
-    let folders = ["logs", "results", "manager"].map(|name| home.private(name));
-    let [_, _, manager_folder] = folders.clone();
-    folders.into_iter().try_for_each(|folder| folder.map(drop))?;
+    home.private("logs")?;
+    home.private("results")?;
+    let manager_folder = home.private("manager")?;
     let unusable = |error: std::io::Error| Fault::refused(format!("cannot use {}: {error}", home.state.display()));
     let lock = File::options().append(true).create(true).open(home.lock_file()).map_err(unusable)?;
     match lock.try_lock() {
@@ -80,7 +80,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         url: url.clone().unwrap_or_default(),
         token_file: token_file(&home, Role::Executor),
         binary: std::env::current_exe().map_err(Fault::failed)?,
-        folder: manager_folder?,
+        folder: manager_folder,
     };
     let (settings, state) = (config.clone(), home.state.clone());
     let open = move || match settings.manager {

@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use super::{Core, Handle};
 use crate::channel::{Inbox, Outbox};
 use crate::executor::keeper::open_log;
-use crate::model::{ExecutorId, Fault, Stream};
+use crate::model::{ExecutorId, Fault};
 use crate::sched::Event;
-use crate::wire::{Blob, FromExecutor, Hello, Launch, LogId, Step, Tie, ToExecutor, Welcome};
+use crate::wire::{Blob, FromExecutor, Hello, Launch, LogId, Run, Step, Tie, ToExecutor, Welcome};
 
 const HELLO_WITHIN: Duration = Duration::from_secs(30);
 
@@ -92,10 +92,7 @@ impl Core {
             self.managing.poll_soon();
             return Err(Fault::unreachable("its cards are not known to be free yet"));
         }
-        let logs = hello
-            .running
-            .iter()
-            .flat_map(|run| Stream::ALL.iter().map(|&stream| LogId { task: run.task, attempt: run.attempt, stream }));
+        let logs = hello.running.iter().flat_map(Run::logs);
         let shipped = logs
             .map(|log| (log, std::fs::metadata(self.home.logs().join(log.file())).map_or(0, |file| file.len())))
             .collect();
@@ -118,7 +115,7 @@ impl Core {
     }
 
     pub(super) fn holder(&self, id: ExecutorId) -> String {
-        format!("{}-{id}", self.prefix)
+        id.under(&self.prefix)
     }
 
     /// Removes a file of results once they are safe in the store.

@@ -14,20 +14,19 @@ impl Queries {
         let task: TaskId = query.task.parse().map_err(Fault::refused)?;
         // The state is read before the files, so an ended task's are whole.
         let live = self.handle.ask(move |core| {
-            let present = core
-                .sched
-                .job(task.job)
-                .and_then(|job| Some((job.state(task.index)?.has_ended(), job.attempts(task.index))));
-            let running = core.sched.holding(task).map(|holding| (false, holding.run.attempt));
+            let job =
+                core.sched.job(task.job).filter(|job| job.state(task.index).is_some_and(|state| !state.has_ended()));
+            let waiting = job.map(|job| job.attempts(task.index));
+            let running = core.sched.holding(task).map(|holding| holding.run.attempt);
             if running.is_none() {
                 let _ = core.write();
             }
-            Ok((running.or(present.filter(|&(ended, _)| !ended)), core.sched.unknown(task.into())))
+            Ok((running.or(waiting), core.sched.unknown(task.into())))
         });
         let (unfinished, unknown) = live.await?;
         let read = self.read(move |history| {
             let attempts = match unfinished {
-                Some((_, attempts)) => Some(attempts),
+                Some(attempts) => Some(attempts),
                 None => history
                     .outcomes(task)?
                     .iter()

@@ -18,8 +18,9 @@ use crate::config::{Home, SocketPath};
 use crate::model::text::with_causes;
 use crate::model::{Fault, FaultKind};
 use crate::wire::{
-    COMPLETE_HEADER, Command, Details, Frame, LogChunk, LogQuery, OFFSET_HEADER, PROTOCOL, PROTOCOL_HEADER,
-    READ_ONLY_HEADER, Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
+    COMPLETE_HEADER, Command, Details, Frame, FromExecutor, LogChunk, LogQuery, OFFSET_HEADER, PROTOCOL,
+    PROTOCOL_HEADER, READ_ONLY_HEADER, Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery,
+    ToExecutor, limits,
 };
 
 /// A core answers, or sends a frame, far sooner than this.
@@ -153,12 +154,9 @@ impl Client {
         self.get(&["status"], &()).await
     }
 
-    /// Opens one of the conversations of `wire::link`.
-    pub async fn link<In: DeserializeOwned, Out: Serialize + Send + 'static>(
-        &self,
-        route: &str,
-    ) -> Result<(Inbox<In>, Outbox<Out>), Fault> {
-        let request = self.request(Method::GET, &[route]).header(CONNECTION, "upgrade").header(UPGRADE, "gpudeck");
+    /// Opens an executor's conversation with the core.
+    pub async fn link(&self) -> Result<(Inbox<ToExecutor>, Outbox<FromExecutor>), Fault> {
+        let request = self.request(Method::GET, &["executor"]).header(CONNECTION, "upgrade").header(UPGRADE, "gpudeck");
         Ok(channel::open(self.send(request).await?.upgrade().await.map_err(|error| self.fault(error))?))
     }
 

@@ -33,6 +33,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn logs(&self) -> impl Iterator<Item = LogId> {
+        Stream::ALL.iter().map(|&stream| LogId { task: self.task, attempt: self.attempt, stream })
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         (self.task, self.attempt) == (other.task, other.attempt)
     }

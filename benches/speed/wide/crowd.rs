@@ -69,7 +69,7 @@ impl Fleet {
         setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).unwrap();
         let client = Client::remote(address, &deck.run("core token executor")).unwrap();
         self.0.block_on(futures_util::future::join_all((0..count).map(async |number| {
-            let (mut inbox, outbox) = client.link("executor").await.unwrap();
+            let (mut inbox, outbox) = client.link().await.unwrap();
             outbox.send(FromExecutor::Hello(hello(number).into()));
             match inbox.receive().await.unwrap() {
                 ToExecutor::Welcome(_) => tokio::spawn(serve(inbox, outbox)),
