@@ -12,11 +12,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use crossterm::event::Event as Input;
+use gpudeck::api::{Frame, LogChunk, Snapshot, Timeline};
 use gpudeck::config::{Config, Home};
 use gpudeck::mirror::{apply, diff};
 use gpudeck::model::{GPU, Time};
 use gpudeck::tui::{App, Effect, Event, Fallback, Options, Screen, key_named};
-use gpudeck::wire::{Frame, LogChunk, Snapshot, Timeline};
 
 const TARGET: Duration = Duration::from_millis(16);
 const SIZE: (u16, u16) = (200, 50);

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gpudeck::api::Snapshot;
+use gpudeck::model::Counts;
 use gpudeck::model::text::joined;
-use gpudeck::wire::{Counts, Snapshot};
 use serde_json::Value;
 
 use crate::system::{command, output, scratch, until};

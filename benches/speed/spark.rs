@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use gpudeck::wire::Snapshot;
+use gpudeck::api::Snapshot;
 use serde_json::Value;
 
 use crate::Plan;

@@ -8,14 +8,13 @@ use serde::Serialize;
 
 use super::out::{self, Format};
 use super::{Context, Outcome, block_on};
+use crate::api::SettingView;
 use crate::config::{self, Config, Key, Sources, SparkSettings};
 use crate::device::{self, Checked};
 use crate::model::check::{Component, Findings, Problem};
 use crate::model::text::{joined, plural};
-use crate::model::{Fault, GPU, Resources, Role};
+use crate::model::{Code, Error, GPU, Resources, Role};
 use crate::source::Source;
-use crate::source::core::is_absent;
-use crate::wire::SettingView;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -121,7 +120,7 @@ pub fn check(args: CheckArgs, context: &Context) -> Outcome {
         (Err(_), _) => Detail::Refused { errors: &findings.problems },
     };
     out::json(&Answer { accepted: verdict.is_ok(), detail, warnings: &findings.warnings })?;
-    Ok(verdict.map_or_else(|fault| fault.exit_code(), |()| 0))
+    Ok(verdict.map_or_else(|error| error.exit_code(), |()| 0))
 }
 
 fn describe(component: Component, checked: &Checked) -> String {
@@ -140,7 +139,7 @@ fn describe(component: Component, checked: &Checked) -> String {
 }
 
 pub fn discover(args: DiscoverArgs, context: &Context) -> Outcome {
-    config::resource_name(&args.resource).map_err(Fault::refused)?;
+    config::resource_name(&args.resource).map_err(Error::refused)?;
     let mut findings = Findings::default();
     let listing = device::discover(&context.config()?, &args.resource, &mut findings);
     warn(&findings);
@@ -161,12 +160,12 @@ pub fn list(args: ListArgs, context: &Context) -> Outcome {
 }
 
 /// The running core's settings. With no core, or with flags, those that a new one would get.
-async fn in_force(context: &Context) -> Result<Vec<SettingView>, Fault> {
+async fn in_force(context: &Context) -> Result<Vec<SettingView>, Error> {
     if context.connect.is_none() && context.sources != Sources::default() {
         return Ok(context.config()?.listing());
     }
     match async { context.client(Role::Viewer)?.settings().await }.await {
-        Err(fault) if is_absent(&fault) && context.connect.is_none() => Ok(context.config()?.listing()),
+        Err(error) if error.code == Code::NoCore && context.connect.is_none() => Ok(context.config()?.listing()),
         Ok(settings) if context.connect.is_none() && context.home.has_newer_config_than_core() => {
             out::note(
                 "gpudeck: config.toml is newer than the running core, whose settings these are; see `gpudeck core restart`",

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::spark::SparkArgs;
 use super::{Context, Outcome, launch, snapshot};
-use crate::model::{Fault, Role};
+use crate::model::{Error, Role};
 use crate::source::Source;
 use crate::tui::{self, Fallback, Options};
 
@@ -19,9 +19,9 @@ pub struct ConsoleArgs {
 }
 
 /// Starts nothing.
-pub async fn source(spark: &SparkArgs, read_only: bool, context: &Context) -> Result<Arc<dyn Source>, Fault> {
+pub async fn source(spark: &SparkArgs, read_only: bool, context: &Context) -> Result<Arc<dyn Source>, Error> {
     if spark.is_given() && context.connect.is_some() {
-        return Err(Fault::refused("give --spark or --connect, not both"));
+        return Err(Error::refused("give --spark or --connect, not both"));
     }
     if let Some(spark) = spark.open().await? {
         return Ok(spark);

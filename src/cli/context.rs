@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::{Outcome, out};
+use crate::api::Command;
 use crate::config::{Config, Home, Sources, read_text};
+use crate::link::TOKEN_VARIABLE;
 use crate::model::check::Findings;
-use crate::model::{Fault, FaultKind, Role};
+use crate::model::{Error, ErrorKind, Role};
 use crate::server::token_file;
 use crate::source::Source;
 use crate::source::core::Client;
-use crate::wire::{Command, TOKEN_VARIABLE};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Settings and core")]
@@ -42,10 +43,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(shared: Shared) -> Result<Self, Fault> {
+    pub fn new(shared: Shared) -> Result<Self, Error> {
         let Shared { config, properties_file, conf, connect, token_file } = shared;
         // A container may have no home, and a client of another host's core needs none.
-        let home = Home::find().or_else(|fault| connect.as_ref().map(|_| Home::at(Path::new("/"))).ok_or(fault))?;
+        let home = Home::find().or_else(|error| connect.as_ref().map(|_| Home::at(Path::new("/"))).ok_or(error))?;
         Ok(Self { home, sources: Sources { config, properties_file, conf }, connect, token_file })
     }
 
@@ -54,20 +55,20 @@ impl Context {
         Self { home, sources: self.sources.clone(), connect: None, token_file: None }
     }
 
-    pub fn on_this_host(&self, command: &str) -> Result<&Self, Fault> {
+    pub fn on_this_host(&self, command: &str) -> Result<&Self, Error> {
         match self.connect {
-            Some(_) => Err(Fault::refused(format!("`gpudeck {command}` acts on this host, and takes no --connect"))),
+            Some(_) => Err(Error::refused(format!("`gpudeck {command}` acts on this host, and takes no --connect"))),
             None => Ok(self),
         }
     }
 
     /// The settings that this command was given.
-    pub fn config(&self) -> Result<Config, Fault> {
+    pub fn config(&self) -> Result<Config, Error> {
         Config::load(&self.sources, &self.home)
     }
 
     /// The settings that its flags give, without those of the home's `config.toml`.
-    pub fn flag_settings(&self) -> Result<BTreeMap<String, String>, Fault> {
+    pub fn flag_settings(&self) -> Result<BTreeMap<String, String>, Error> {
         if self.sources == Sources::default() {
             return Ok(BTreeMap::new());
         }
@@ -79,7 +80,7 @@ impl Context {
 
     /// The settings that a running core must share. It has read an unchanged `config.toml` already,
     /// and its own flags may have overruled that.
-    pub fn claims(&self) -> Result<BTreeMap<String, String>, Fault> {
+    pub fn claims(&self) -> Result<BTreeMap<String, String>, Error> {
         if self.connect.is_none() && self.home.has_newer_config_than_core() {
             return Ok(self.config()?.given());
         }
@@ -87,7 +88,7 @@ impl Context {
     }
 
     /// Starts nothing. `role` picks the token of this home's own core, if no other is given.
-    pub fn client(&self, role: Role) -> Result<Client, Fault> {
+    pub fn client(&self, role: Role) -> Result<Client, Error> {
         let Some(url) = &self.connect else { return Client::local(&self.home) };
         let variable = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
         let token = match (&self.token_file, variable) {
@@ -95,14 +96,14 @@ impl Context {
             (None, Some(token)) => token,
             (None, None) => read_text(&token_file(&self.home, role)).map_err(|_| {
                 let advice = format!("`gpudeck core token {role}` prints one on the core's host");
-                Fault::new(FaultKind::Forbidden, format!("--connect needs --token-file or {TOKEN_VARIABLE}; {advice}"))
+                Error::new(ErrorKind::Forbidden, format!("--connect needs --token-file or {TOKEN_VARIABLE}; {advice}"))
             })?,
         };
         Client::remote(url, &token)
     }
 
     /// A client whose core is known to share the settings of this command's flags.
-    pub async fn core(&self, role: Role) -> Result<Client, Fault> {
+    pub async fn core(&self, role: Role) -> Result<Client, Error> {
         let (client, flags) = (self.client(role)?, self.flag_settings()?);
         if !flags.is_empty() {
             Config::from_pairs(&client.status().await?.settings)?.conflicts(&flags)?;

@@ -7,12 +7,11 @@ use clap::Subcommand;
 use super::launch::{self, Bond};
 use super::out::{self, Format};
 use super::{Context, Outcome};
+use crate::api::{Command, Status};
 use crate::config::read_text;
 use crate::model::text::{brief, plural};
-use crate::model::{Fault, Role, Time};
+use crate::model::{Code, Error, Role, Time};
 use crate::source::Source;
-use crate::source::core::is_absent;
-use crate::wire::{Command, Status};
 use crate::{process, report, server};
 
 #[derive(Subcommand)]
@@ -70,7 +69,7 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             end(context, Command::Stop { force }).await?;
             if context.connect.is_none() && context.home.socket_file().exists() {
                 let log = context.home.core_log();
-                return Err(Fault::failed(format!(
+                return Err(Error::failed(format!(
                     "the core exited, but left something behind; see {}",
                     log.display()
                 )));
@@ -84,7 +83,9 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             let context = &context;
             // Settings that no core would accept must not take down the one that runs.
             crate::device::survey(&context.config()?)?;
-            end(context, Command::Leave).await.or_else(|fault| if is_absent(&fault) { Ok(()) } else { Err(fault) })?;
+            end(context, Command::Leave)
+                .await
+                .or_else(|error| if error.code == Code::NoCore { Ok(()) } else { Err(error) })?;
             start(context).await
         }
         CoreAction::Status { format } => {
@@ -94,7 +95,7 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
         CoreAction::Token { role } => {
             let token = read_text(&server::token_file(&context.on_this_host("core token")?.home, role));
             let advice = "there are no tokens yet; start the core with core.listen set, as in core.listen=0.0.0.0:7411";
-            out::write(token.map_err(|_| Fault::refused(advice))?).map(|()| 0)
+            out::write(token.map_err(|_| Error::refused(advice))?).map(|()| 0)
         }
     }
 }
@@ -104,7 +105,7 @@ async fn start(context: &Context) -> Outcome {
     status.notices.iter().for_each(|notice| out::note(format_args!("gpudeck: {notice}")));
     if !status.ready {
         let log = context.home.core_log();
-        return Err(Fault::failed(format!(
+        return Err(Error::failed(format!(
             "the core runs, but its executors have not registered; see {}",
             log.display()
         )));
@@ -119,7 +120,7 @@ async fn start(context: &Context) -> Outcome {
 }
 
 /// Sends a command that ends the core, and waits until it is gone.
-async fn end(context: &Context, command: Command) -> Result<(), Fault> {
+async fn end(context: &Context, command: Command) -> Result<(), Error> {
     let client = context.client(Role::Operator)?;
     let pid = client.status().await?.pid;
     let here = process::identify(pid as i32).filter(|_| context.connect.is_none()).map(|(core, _)| core);

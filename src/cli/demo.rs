@@ -8,11 +8,11 @@ use clap::Args;
 
 use super::launch::{self, Bond};
 use super::{Context, Outcome, console};
+use crate::api::{Command, Program, Submission};
 use crate::config::Home;
-use crate::model::{Fault, GPU};
+use crate::model::{Error, GPU};
 use crate::source::Source;
 use crate::source::core::Client;
-use crate::wire::{Command, Program, Submission};
 
 /// No driver knows these names, so the demo can't touch a real card. One more executor fits.
 const SETTINGS: &str = r#"
@@ -60,11 +60,11 @@ pub struct DemoArgs {}
 pub async fn run(_: DemoArgs, context: &Context) -> Outcome {
     let private = std::fs::Permissions::from_mode(0o700);
     let folder = tempfile::Builder::new().prefix("gpudeck-demo-").permissions(private).tempdir();
-    let folder = folder.map_err(|error| Fault::refused(format!("cannot make a folder for the demo: {error}")))?;
+    let folder = folder.map_err(|error| Error::refused(format!("cannot make a folder for the demo: {error}")))?;
     let own = context.moved(Home::at(folder.path()));
-    std::fs::write(own.home.config_file(), SETTINGS).map_err(Fault::failed)?;
+    std::fs::write(own.home.config_file(), SETTINGS).map_err(Error::failed)?;
     let mut core =
-        launch::spawn(&own, Bond::Tethered).await?.ok_or_else(|| Fault::failed("the demo's folder is taken"))?;
+        launch::spawn(&own, Bond::Tethered).await?.ok_or_else(|| Error::failed("the demo's folder is taken"))?;
     let shown = async {
         let client = Client::local(&own.home)?;
         submit_round(&client).await?;
@@ -76,19 +76,19 @@ pub async fn run(_: DemoArgs, context: &Context) -> Outcome {
     };
     let outcome = shown.await;
     drop(core.line);
-    core.process.wait().map_err(Fault::failed)?;
+    core.process.wait().map_err(Error::failed)?;
     outcome
 }
 
-async fn submit_round(client: &Client) -> Result<(), Fault> {
+async fn submit_round(client: &Client) -> Result<(), Error> {
     let mut last = Vec::new();
     for (name, gpus, array, seconds, failing, follows) in ROUND {
         let args = ["sh", "-c", TRAINER, name, &seconds.to_string(), &failing.to_string()].map(Into::into);
         let submission = Submission {
-            program: Program { directory: Some("/".into()), ..Program::here(args).map_err(Fault::failed)? },
+            program: Program { directory: Some("/".into()), ..Program::here(args).map_err(Error::failed)? },
             name: Some(name.into()),
-            resources: [(GPU.into(), gpus.parse().map_err(Fault::failed)?)].into(),
-            array: array.map(str::parse).transpose().map_err(Fault::failed)?,
+            resources: [(GPU.into(), gpus.parse().map_err(Error::failed)?)].into(),
+            array: array.map(str::parse).transpose().map_err(Error::failed)?,
             after: if follows { last } else { Vec::new() },
             force: true,
             ..Submission::default()
@@ -98,7 +98,7 @@ async fn submit_round(client: &Client) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn feed(client: Client) -> Result<(), Fault> {
+async fn feed(client: Client) -> Result<(), Error> {
     loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         if client.status().await?.counts.pending < BACKLOG {

@@ -8,11 +8,11 @@ use clap::{Args, Subcommand};
 
 use super::out::{self, Format};
 use super::{Context, Outcome, block_on};
+use crate::api::{Command, Selection};
 use crate::config::Home;
 use crate::executor::{self, Joined, Remote};
-use crate::model::{ExecutorId, Fault, Role, TaskState};
+use crate::model::{Error, ExecutorId, Role, TaskState};
 use crate::source::Source;
-use crate::wire::{Command, Selection};
 use crate::{process, report};
 
 #[derive(Subcommand)]
@@ -78,7 +78,7 @@ pub enum ExecutorAction {
     #[command(hide = true)]
     Local { id: ExecutorId, state: PathBuf },
     #[command(hide = true)]
-    Keeper,
+    Supervisor,
 }
 
 #[derive(Args)]
@@ -120,7 +120,7 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
         ExecutorAction::Kill { ids, force, replace } => block_on(async {
             let kill = |force: bool| context.order(Command::Kill { ids: ids.clone(), force, replace });
             match kill(force).await {
-                Err(fault) if is_confirmed(&fault) => kill(true).await,
+                Err(error) if is_confirmed(&error) => kill(true).await,
                 outcome => outcome,
             }
         }),
@@ -129,19 +129,19 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
         ExecutorAction::List { format } => block_on(list(format, context)),
         ExecutorAction::Start(args) => block_on(async { serve(join(args, context).await?).await }),
         ExecutorAction::Local { id, state } => block_on(async { serve(Joined::local(id, Home::at(&state))?).await }),
-        ExecutorAction::Keeper => {
-            process::take_name("gpudeck-keeper");
+        ExecutorAction::Supervisor => {
+            process::take_name("gpudeck-super");
             let endings = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
             process::take_input()
-                .and_then(|owner| executor::keeper::keep(owner, &endings, None))
-                .map_err(Fault::failed)?;
+                .and_then(|owner| executor::supervisor::keep(owner, &endings, None))
+                .map_err(Error::failed)?;
             Ok(0)
         }
     }
 }
 
 /// On a terminal, asks whether to go on where the core refused because tasks would die.
-fn is_confirmed(refusal: &Fault) -> bool {
+fn is_confirmed(refusal: &Error) -> bool {
     let asks = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let Some((doomed, _)) = refusal.message.split_once("; add --force").filter(|_| asks) else { return false };
     let mut answer = String::new();
@@ -163,10 +163,10 @@ async fn list(format: Format, context: &Context) -> Outcome {
     Ok(0)
 }
 
-async fn join(args: StartArgs, context: &Context) -> Result<Joined, Fault> {
+async fn join(args: StartArgs, context: &Context) -> Result<Joined, Error> {
     let StartArgs { resources_file, host, lifetime, log_dir, isolated, container, request } = args;
     if context.connect.is_none() {
-        return Err(Fault::refused("give --connect URL; `gpudeck core status` shows it when core.listen is set"));
+        return Err(Error::refused("give --connect URL; `gpudeck core status` shows it when core.listen is set"));
     }
     // A manager's executor may share the core's home, and must not read its settings a second time.
     let settings = if request.is_some() { context.flag_settings()? } else { context.config()?.given() };

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use clap::{Args, ValueEnum};
 
 use super::{Outcome, out};
-use crate::model::Fault;
+use crate::model::Error;
 
 /// Some versions of Maven print this even in batch mode.
 const RESET: &str = "\x1b[0m";
@@ -72,30 +72,30 @@ impl Part {
 
 pub fn build(JarArgs { part, folder }: JarArgs) -> Outcome {
     let maven = which::which("mvn").map_err(|_| {
-        Fault::refused("building a jar needs Maven and a JDK, and mvn is not on PATH; install them, or build elsewhere")
+        Error::refused("building a jar needs Maven and a JDK, and mvn is not on PATH; install them, or build elsewhere")
     })?;
     let jar = match folder {
         Some(folder) => std::path::absolute(folder.join(part.file_name())),
         None => std::env::current_exe().map(|binary| binary.with_file_name(part.file_name())),
     };
-    let jar = jar.map_err(Fault::failed)?;
+    let jar = jar.map_err(Error::failed)?;
     let unwritable = |error: io::Error| {
-        Fault::refused(format!("cannot write {}: {error}; give a FOLDER that you can write to", jar.display()))
+        Error::refused(format!("cannot write {}: {error}; give a FOLDER that you can write to", jar.display()))
     };
     // A JVM that has the old jar open keeps it whole.
     let folder = jar.parent().unwrap_or(Path::new("/"));
     let draft = std::fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder));
     let draft = draft.map_err(unwritable)?;
 
-    let project = part.unpack().map_err(|error| Fault::failed(format!("cannot unpack the sources: {error}")))?;
+    let project = part.unpack().map_err(|error| Error::failed(format!("cannot unpack the sources: {error}")))?;
     out::note(format_args!("building {} with Maven, which downloads what it lacks", part.file_name()));
     let mut command = Command::new(maven);
     command.args(["--batch-mode", "--quiet", "package"]).current_dir(project.path());
     let Output { status, stdout, stderr } =
-        command.output().map_err(|error| Fault::failed(format!("cannot run mvn: {error}")))?;
+        command.output().map_err(|error| Error::failed(format!("cannot run mvn: {error}")))?;
     if !status.success() {
         out::note(String::from_utf8_lossy(&[stdout, stderr].concat()).replace(RESET, ""));
-        return Err(Fault::failed(format!("mvn ended with {status}; its messages are above")));
+        return Err(Error::failed(format!("mvn ended with {status}; its messages are above")));
     }
     std::fs::copy(project.path().join("target").join(part.file_name()), &draft).map_err(unwritable)?;
     draft.persist(&jar).map_err(|failure| unwritable(failure.error))?;

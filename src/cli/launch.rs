@@ -13,11 +13,11 @@ use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Context, Outcome, out};
+use crate::api::{Status, limits};
 use crate::channel::{self, Inbox};
 use crate::config::{Config, Home};
-use crate::model::{Fault, FaultKind};
-use crate::source::core::{Client, is_absent};
-use crate::wire::{Status, limits};
+use crate::model::{Code, Error};
+use crate::source::core::Client;
 use crate::{process, server};
 
 /// How long a start waits for the first executors, and for another core that holds the lock.
@@ -43,7 +43,7 @@ pub enum Word {
     },
     /// Another core has the lock.
     Taken,
-    Failed(Fault),
+    Failed(Error),
 }
 
 /// A core that this process started. A tethered one stops when `line` closes.
@@ -63,7 +63,7 @@ fn open_log(home: &Home) -> io::Result<File> {
 }
 
 /// `None` if another core has the lock.
-pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault> {
+pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Error> {
     let (home, sources) = (&context.home, &context.sources);
     home.private("")?;
     let mut command = process::detached();
@@ -85,7 +85,7 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault
         Ok((process, tokio::net::UnixStream::from_std(ours)?))
     };
     let (mut process, line) =
-        start().map_err(|error| Fault::refused(format!("cannot start a core in {}: {error}", home.state.display())))?;
+        start().map_err(|error| Error::refused(format!("cannot start a core in {}: {error}", home.state.display())))?;
     let mut line = Inbox::new(line, limits::REQUEST);
     let outcome = match line.receive().await {
         Ok(Word::Ready { warnings }) => {
@@ -93,8 +93,8 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault
             return Ok(Some(Child { process, line, warnings }));
         }
         Ok(Word::Taken) => Ok(None),
-        Ok(Word::Failed(fault)) => Err(fault),
-        Err(_) => Err(Fault::unreachable(format!("the core died as it started; see {}", home.core_log().display()))),
+        Ok(Word::Failed(error)) => Err(error),
+        Err(_) => Err(Error::unreachable(format!("the core died as it started; see {}", home.core_log().display()))),
     };
     let _ = process.wait();
     outcome
@@ -102,7 +102,7 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Fault
 
 /// The status of this home's core, which is started if none runs, once it is ready. Its notices
 /// are those that the user has not just been told.
-pub async fn ensure(context: &Context) -> Result<Status, Fault> {
+pub async fn ensure(context: &Context) -> Result<Status, Error> {
     let (began, mut ours) = (Instant::now(), None::<Child>);
     loop {
         let patient = began.elapsed() < PATIENCE;
@@ -115,22 +115,21 @@ pub async fn ensure(context: &Context) -> Result<Status, Fault> {
                 return Ok(status);
             }
             Ok(_) => {}
-            Err(fault) if patient && is_absent(&fault) => {
+            Err(error) if patient && error.code == Code::NoCore => {
                 ours = spawn(context, Bond::Free).await?;
                 if ours.is_some() {
                     continue;
                 }
             }
             // It was on its way out.
-            Err(fault)
-                if patient && fault.kind == FaultKind::Unreachable && fault.message.contains("did not answer") => {}
-            Err(fault) if is_absent(&fault) => {
+            Err(error) if patient && error.code == Code::NoAnswer => {}
+            Err(error) if error.code == Code::NoCore => {
                 let place = context.home.state.display();
-                return Err(Fault::unreachable(format!(
+                return Err(Error::unreachable(format!(
                     "a core holds {place} but does not answer here; if it runs on another host, use --connect"
                 )));
             }
-            Err(fault) => return Err(fault),
+            Err(error) => return Err(error),
         }
         tokio::time::sleep(GLANCE).await;
     }
@@ -140,19 +139,19 @@ pub async fn ensure(context: &Context) -> Result<Status, Fault> {
 pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
     super::keep_a_log();
     process::take_name("gpudeck-core");
-    let listen = |kind: SignalKind| signal(kind).map_err(Fault::failed);
+    let listen = |kind: SignalKind| signal(kind).map_err(Error::failed);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     // Caught so that they end nothing: a lost terminal, and a write past a limit on file size.
     let _caught = (listen(SignalKind::hangup())?, listen(SignalKind::from_raw(libc::SIGXFSZ))?);
-    let line = bond.map(|_| process::take_input()).transpose().map_err(Fault::failed)?;
+    let line = bond.map(|_| process::take_input()).transpose().map_err(Error::failed)?;
     // A starter that has gone needs no word.
     let say =
         |word: Word| line.iter().for_each(|mut line| _ = channel::line(&word).map(|bytes| line.write_all(&bytes)));
     let started = server::start(context.home.clone(), context.sources.clone()).await;
-    let Some(mut started) = started.inspect_err(|fault| say(Word::Failed(fault.clone())))? else {
+    let Some(mut started) = started.inspect_err(|error| say(Word::Failed(error.clone())))? else {
         say(Word::Taken);
         let taken = format!("a core is already running in {}", context.home.state.display());
-        return if bond.is_some() { Ok(0) } else { Err(Fault::refused(taken)) };
+        return if bond.is_some() { Ok(0) } else { Err(Error::refused(taken)) };
     };
     // It must not keep its starter's file system from being unmounted.
     let _ = std::env::set_current_dir("/");
@@ -183,12 +182,12 @@ pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
         }
     };
     let ended = tokio::select! {
-        ended = &mut started.running => ended.map_err(Fault::failed)?,
-        Err(error) = tether => Err(Fault::failed(error)),
+        ended = &mut started.running => ended.map_err(Error::failed)?,
+        Err(error) = tether => Err(Error::failed(error)),
         () = signals => Ok(()),
     };
     if bond == Some(Bond::Tethered) {
-        fs::remove_dir_all(&context.home.state).map_err(Fault::failed)?;
+        fs::remove_dir_all(&context.home.state).map_err(Error::failed)?;
     }
     ended.map(|()| 0)
 }

@@ -7,11 +7,11 @@ use clap::Args;
 
 use super::queue::patiently;
 use super::{Context, Outcome, out};
+use crate::api::{LogQuery, Logged, limits};
 use crate::model::text::printable;
-use crate::model::{Fault, Role, Stream, Subject, TaskId};
+use crate::model::{Error, Role, Stream, TaskId, TaskSelector};
 use crate::source::Source;
 use crate::source::core::Client;
-use crate::wire::{LogQuery, Logged, limits};
 
 const PACE: Duration = Duration::from_millis(100);
 
@@ -24,7 +24,7 @@ const PACE: Duration = Duration::from_millis(100);
 A file or pipe gets the exact bytes. A terminal gets colours, and any other escape sequence as text.")]
 pub struct LogsArgs {
     /// A job or a task
-    id: Subject,
+    id: TaskSelector,
     /// Keep printing until it ends
     #[arg(long, short)]
     follow: bool,
@@ -46,7 +46,7 @@ pub async fn print(args: LogsArgs, context: &Context) -> Outcome {
     Ok(0)
 }
 
-async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, titled: bool) -> Result<(), Fault> {
+async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, titled: bool) -> Result<(), Error> {
     let mut decoder = std::io::stdout().is_terminal().then(|| encoding_rs::UTF_8.new_decoder_without_bom_handling());
     let (mut offset, mut reached) = (0, false);
     loop {

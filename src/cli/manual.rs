@@ -6,7 +6,7 @@ use clap::Args;
 use clap_complete::Shell;
 
 use super::{Outcome, command, out};
-use crate::model::Fault;
+use crate::model::Error;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -32,5 +32,5 @@ pub fn completions(args: CompletionsArgs) -> Outcome {
 
 pub fn man(ManArgs { folder }: ManArgs) -> Outcome {
     let written = std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(command(), &folder));
-    written.map(|()| 0).map_err(|error| Fault::refused(format!("cannot write to {}: {error}", folder.display())))
+    written.map(|()| 0).map_err(|error| Error::refused(format!("cannot write to {}: {error}", folder.display())))
 }

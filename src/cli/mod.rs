@@ -20,11 +20,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::model::Fault;
+use crate::model::Error;
 use context::{Context, Shared};
 
 /// A command's exit code, or why it could not be carried out.
-type Outcome = Result<u8, Fault>;
+type Outcome = Result<u8, Error>;
 
 const EXAMPLES: &str = "\
 With no command, gpudeck opens the console, and starts a core if none runs.
@@ -111,11 +111,11 @@ enum Action {
 }
 
 /// Runs a command's I/O on this thread alone, which starts fastest.
-fn block_on<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Fault::failed)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
@@ -125,7 +125,7 @@ fn dispatch(cli: Cli) -> Outcome {
     let context = &Context::new(cli.shared)?;
     let Some(action) = cli.action else { return block_on(console::open(cli.console, cli.spark, context)) };
     if cli.console.read_only || cli.spark.is_given() {
-        return Err(Fault::refused("--read-only and --spark are for the console; give --spark after `snapshot`"));
+        return Err(Error::refused("--read-only and --spark are for the console; give --spark after `snapshot`"));
     }
     match action {
         Action::Demo(args) => block_on(demo::run(args, context.on_this_host("demo")?)),
@@ -137,8 +137,8 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Cancel(args) => block_on(context.order(args.into())),
         Action::Retry(args) => block_on(context.order(args.into())),
         Action::Priority(args) => block_on(context.order(args.into())),
-        Action::Pause => block_on(context.order(crate::wire::Command::Pause { paused: true })),
-        Action::Resume => block_on(context.order(crate::wire::Command::Pause { paused: false })),
+        Action::Pause => block_on(context.order(crate::api::Command::Pause { paused: true })),
+        Action::Resume => block_on(context.order(crate::api::Command::Pause { paused: false })),
         Action::Snapshot(args) => snapshot::run(args, context),
         Action::Executor(action) => executor::run(action, context),
         Action::Core(action) => block_on(daemon::run(action, context)),
@@ -151,8 +151,8 @@ fn dispatch(cli: Cli) -> Outcome {
     }
 }
 
-fn complain(fault: &Fault) {
-    out::note(format_args!("gpudeck: {fault}"));
+fn complain(error: &Error) {
+    out::note(format_args!("gpudeck: {error}"));
 }
 
 /// For the daemons, whose standard error is their log.
@@ -172,5 +172,5 @@ pub fn main() -> ExitCode {
         Some(Ok(RunAlone { run, shared })) => Context::new(shared).map(|context| task::run(run, &context)),
         _ => dispatch(Cli::parse()),
     };
-    ExitCode::from(outcome.inspect_err(complain).unwrap_or_else(|fault| fault.exit_code()))
+    ExitCode::from(outcome.inspect_err(complain).unwrap_or_else(|error| error.exit_code()))
 }

@@ -3,15 +3,15 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use crate::model::Fault;
+use crate::model::Error;
 use crate::model::text::{joined, printable};
 
 /// Writes a result. A closed pipe ends the command quietly.
-pub fn write(bytes: impl AsRef<[u8]>) -> Result<(), Fault> {
+pub fn write(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
     let mut out = std::io::stdout().lock();
     match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        result => result.map_err(|error| Fault::failed(format!("cannot write the output: {error}"))),
+        result => result.map_err(|error| Error::failed(format!("cannot write the output: {error}"))),
     }
 }
 
@@ -20,12 +20,12 @@ fn plain(text: impl Display) -> String {
 }
 
 /// Writes lines of a result, with any control characters written out.
-pub fn line(text: impl Display) -> Result<(), Fault> {
+pub fn line(text: impl Display) -> Result<(), Error> {
     write(plain(text))
 }
 
-pub fn json(value: &impl serde::Serialize) -> Result<(), Fault> {
-    write(serde_json::to_string(value).map_err(Fault::failed)? + "\n")
+pub fn json(value: &impl serde::Serialize) -> Result<(), Error> {
+    write(serde_json::to_string(value).map_err(Error::failed)? + "\n")
 }
 
 /// Tells the user something that is not a result.

@@ -7,12 +7,12 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Context, Outcome, out};
+use crate::api::{Command, Progress, WaitQuery};
 use crate::model::text::some_of;
-use crate::model::{Fault, FaultKind, Role, Subject};
+use crate::model::{Error, ErrorKind, Role, TaskSelector};
 use crate::report;
 use crate::source::Source;
 use crate::source::core::Client;
-use crate::wire::{Command, Progress, WaitQuery};
 
 /// How long a command that is following something waits for a lost core to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,14 +26,14 @@ Exits with 1 unless every task succeeded.")]
 pub struct WaitArgs {
     /// Jobs or tasks [default: all that are unfinished now]
     #[arg(value_name = "ID")]
-    ids: Vec<Subject>,
+    ids: Vec<TaskSelector>,
 }
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gpudeck why 12\n  gpudeck why 12.7    also lists each attempt")]
 pub struct WhyArgs {
     /// A job or a task
-    id: Subject,
+    id: TaskSelector,
 }
 
 #[derive(Args)]
@@ -92,13 +92,13 @@ pub async fn why(args: WhyArgs, context: &Context) -> Outcome {
 }
 
 /// Asks again while the core restarts.
-pub async fn patiently<T>(ask: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+pub async fn patiently<T>(ask: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     let mut lost_at = None;
     loop {
         match ask().await {
-            Err(fault) if fault.kind == FaultKind::Unreachable => {
+            Err(error) if error.kind == ErrorKind::Unreachable => {
                 if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                    return Err(fault);
+                    return Err(error);
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -114,7 +114,7 @@ pub async fn wait(args: WaitArgs, context: &Context) -> Outcome {
     if first.counts.unfinished() == 0 { Ok(verdict(&first)) } else { follow(&client, first.ids).await }
 }
 
-pub async fn follow(client: &Client, ids: Vec<Subject>) -> Outcome {
+pub async fn follow(client: &Client, ids: Vec<TaskSelector>) -> Outcome {
     let query = WaitQuery { ids, patience_ms: if std::io::stderr().is_terminal() { 200 } else { u64::MAX } };
     let mut bar = None;
     loop {

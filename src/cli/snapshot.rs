@@ -8,13 +8,13 @@ use tokio::time::MissedTickBehavior;
 
 use super::spark::SparkArgs;
 use super::{Context, Outcome, block_on, console, out};
+use crate::api::{Selection, Snapshot};
 use crate::mirror::alerts::{Alert, AlertKind, Patience, alerts};
 use crate::model::text::{joined, printable};
-use crate::model::{Fault, FaultKind, TaskState};
+use crate::model::{Error, ErrorKind, TaskState};
 use crate::report::{self, CsvTable, Length};
 use crate::source::Source;
 use crate::tui::{self, Fallback, Options};
-use crate::wire::{Selection, Snapshot};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -112,10 +112,10 @@ fn alert_kinds() -> impl TypedValueParser<Value = Vec<AlertKind>> {
 
 pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
     if args.view.table.is_some() && args.view.format() != Format::Csv {
-        return Err(Fault::refused("--table chooses the table of --format csv; leave out --table or --format"));
+        return Err(Error::refused("--table chooses the table of --format csv; leave out --table or --format"));
     }
     if args.view.styles_a_picture() && args.view.format() != Format::Svg {
-        return Err(Fault::refused("--size and --theme are for --format svg"));
+        return Err(Error::refused("--size and --theme are for --format svg"));
     }
     block_on(async { args.view.show(&*console::source(&args.spark, false, context).await?, context).await })
 }
@@ -181,7 +181,7 @@ impl View {
         }
     }
 
-    async fn look(&self, source: &dyn Source, patience: Patience) -> Result<Look, Fault> {
+    async fn look(&self, source: &dyn Source, patience: Patience) -> Result<Look, Error> {
         let (selection, usual) = (self.selection(), Selection::default().limit);
         let narrow = self.is_filtered() || (selection.limit < usual);
         let selected = source.snapshot(selection).await?;
@@ -194,7 +194,7 @@ impl View {
         Ok(Look { selected, whole, alerts })
     }
 
-    fn print(&self, look: &Look, first: bool, context: &Context) -> Result<(), Fault> {
+    fn print(&self, look: &Look, first: bool, context: &Context) -> Result<(), Error> {
         let Look { selected, whole, alerts } = look;
         let whole = whole.as_ref().unwrap_or(selected);
         match self.format() {
@@ -202,14 +202,14 @@ impl View {
                 let length = if self.is_chosen() { Length::Full } else { Length::Brief };
                 out::write([if first { "" } else { "\n" }, &report::text(selected, whole, alerts, length)].concat())
             }
-            Format::Json => out::write(report::json(selected, alerts).map_err(Fault::failed)?),
+            Format::Json => out::write(report::json(selected, alerts).map_err(Error::failed)?),
             Format::Csv => {
                 let table = self.table.unwrap_or_default();
                 let cut = joined(selected.summary.cut.iter().filter(|list| table.lists().contains(&&***list)), ", ");
                 if first && !cut.is_empty() {
                     out::note(format_args!("gpudeck: cut at the limit: {cut}; --limit N or --all lists more"));
                 }
-                out::write(report::csv(selected, alerts, table, first).map_err(Fault::failed)?)
+                out::write(report::csv(selected, alerts, table, first).map_err(Error::failed)?)
             }
             Format::Svg => {
                 let options = Options::load(&context.config()?, &context.home, self.theme.as_deref(), Fallback::FULL)?;
@@ -245,11 +245,11 @@ impl View {
                 ticks.tick().await;
                 match self.look(source, patience).await {
                     Ok(look) => break look,
-                    Err(fault) if fault.kind != FaultKind::Unreachable => return Err(fault),
+                    Err(error) if error.kind != ErrorKind::Unreachable => return Err(error),
                     Err(_) if away => {}
-                    Err(fault) => {
+                    Err(error) => {
                         away = true;
-                        out::note(format_args!("gpudeck: {fault}; still watching"));
+                        out::note(format_args!("gpudeck: {error}; still watching"));
                     }
                 }
             };

@@ -7,7 +7,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::{Certificate, Url};
 
-use crate::model::Fault;
+use crate::model::Error;
 use crate::source::Source;
 use crate::source::spark::{Access, At, Credentials, EventLog, Live, Replay, web_url};
 
@@ -42,23 +42,23 @@ pub struct SparkArgs {
 
 type Scheme = fn(&str) -> Result<Credentials, String>;
 
-fn unusable(place: impl std::fmt::Display, why: impl std::fmt::Display) -> Fault {
-    Fault::refused(format!("cannot use {place}: {why}"))
+fn unusable(place: impl std::fmt::Display, why: impl std::fmt::Display) -> Error {
+    Error::refused(format!("cannot use {place}: {why}"))
 }
 
-fn from_file(file: Option<&Path>, scheme: Scheme) -> Option<Result<Credentials, Fault>> {
+fn from_file(file: Option<&Path>, scheme: Scheme) -> Option<Result<Credentials, Error>> {
     let file = file?;
     let read = std::fs::read(file).map_err(|error| error.to_string());
     let parsed = read.and_then(|bytes| scheme(encoding_rs::UTF_8.decode(&bytes).0.trim()));
     Some(parsed.map_err(|why| unusable(file.display(), why)))
 }
 
-fn from_variable(name: &str, scheme: Scheme) -> Option<Result<Credentials, Fault>> {
+fn from_variable(name: &str, scheme: Scheme) -> Option<Result<Credentials, Error>> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
     Some(scheme(text.trim()).map_err(|why| unusable(name, why)))
 }
 
-fn authorities(file: &Path) -> Result<Vec<Certificate>, Fault> {
+fn authorities(file: &Path) -> Result<Vec<Certificate>, Error> {
     let bytes = std::fs::read(file).map_err(|error| unusable(file.display(), error))?;
     let found = Certificate::from_pem_bundle(encoding_rs::UTF_8.decode(&bytes).0.as_bytes());
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| unusable(file.display(), "it holds no PEM certificate"))
@@ -75,7 +75,7 @@ impl SparkArgs {
     }
 
     /// `None` when `--spark` was not given.
-    pub async fn open(&self) -> Result<Option<Arc<dyn Source>>, Fault> {
+    pub async fn open(&self) -> Result<Option<Arc<dyn Source>>, Error> {
         let Some(place) = &self.spark else { return Ok(None) };
         let text = place.to_string_lossy();
         let source = if let Some(path) = Url::parse(&text).ok().filter(|url| url.scheme() == "file") {
@@ -90,9 +90,9 @@ impl SparkArgs {
         source.map(Some)
     }
 
-    async fn attach(&self, url: &str) -> Result<Arc<dyn Source>, Fault> {
+    async fn attach(&self, url: &str) -> Result<Arc<dyn Source>, Error> {
         if self.at.is_some() {
-            return Err(Fault::refused("--at needs an event log; a URL shows the present"));
+            return Err(Error::refused("--at needs an event log; a URL shows the present"));
         }
         let credentials = from_file(self.spark_basic_file.as_deref(), Credentials::basic)
             .or_else(|| from_file(self.spark_bearer_file.as_deref(), Credentials::bearer))
@@ -114,13 +114,13 @@ impl SparkArgs {
         Ok(Arc::new(Live::open(web_url(url)?, self.spark_app.clone(), access).await?))
     }
 
-    fn replay(&self, path: &Path) -> Result<Arc<dyn Source>, Fault> {
+    fn replay(&self, path: &Path) -> Result<Arc<dyn Source>, Error> {
         let log = EventLog::find(path, self.spark_app.as_deref())?;
         let style =
             ProgressStyle::with_template("reading the event log {wide_bar} {bytes} of {total_bytes}, {eta} left");
         // The bar draws on standard error, and only if that is a terminal.
         let bar = ProgressBar::new(log.size())
-            .with_style(style.map_err(Fault::failed)?)
+            .with_style(style.map_err(Error::failed)?)
             .with_finish(ProgressFinish::AndClear);
         Ok(Arc::new(Replay::read(log, self.at, &|bytes| bar.inc(bytes))?))
     }

@@ -8,10 +8,9 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{Context, Outcome, block_on, launch, out, queue};
-use crate::executor::caller;
-use crate::model::{Amount, Cores, Fault, GPU, Indices, Role, Subject};
-use crate::source::core::is_absent;
-use crate::wire::{Command, OsText, Program, Reply, Submission, limits};
+use crate::api::{Command, OsText, Program, Reply, Submission, limits};
+use crate::executor::run_client;
+use crate::model::{Amount, Code, Cores, Error, GPU, Indices, Role, TaskSelector};
 
 /// What `run` returns for a fault of its own.
 const OWN_FAULT: u8 = 125;
@@ -40,7 +39,7 @@ struct TaskArgs {
     priority: i32,
     /// Start only after these jobs or tasks have succeeded
     #[arg(long, value_name = "ID", value_delimiter = ',')]
-    after: Vec<Subject>,
+    after: Vec<TaskSelector>,
     /// Run a task that fails up to this many more times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -61,7 +60,7 @@ struct TaskArgs {
   gpudeck run --gpus 1/4 -- python              a prompt on a quarter of a GPU
   gpudeck run --gpus 4 --time-limit 2h -- torchrun --nproc-per-node 4 train.py
 
-Exits with the command's code, with 128 plus the signal that ended it, or with 125 for a fault of its own.")]
+Exits with the command's code, with 128 plus the signal that ended it, or with 125 for a error of its own.")]
 pub struct RunArgs {
     #[command(flatten)]
     task: TaskArgs,
@@ -98,23 +97,23 @@ fn time_limit(text: &str) -> Result<Duration, String> {
     limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h".into())
 }
 
-fn variable(text: OsString) -> Result<OsText, Fault> {
+fn variable(text: OsString) -> Result<OsText, Error> {
     if text.as_encoded_bytes().contains(&b'=') {
         return Ok(OsText(text));
     }
     let value = std::env::var_os(&text).ok_or_else(|| {
-        Fault::refused(format!("--env {0}: it is not set here; write --env {0}=VALUE", text.display()))
+        Error::refused(format!("--env {0}: it is not set here; write --env {0}=VALUE", text.display()))
     })?;
     Ok(OsText::variable(text, value))
 }
 
 impl TaskArgs {
-    fn submission(self, context: &Context) -> Result<Submission, Fault> {
+    fn submission(self, context: &Context) -> Result<Submission, Error> {
         let program = Program::here(self.command)
-            .map_err(|error| Fault::refused(format!("the working directory can't be used: {error}")))?;
+            .map_err(|error| Error::refused(format!("the working directory can't be used: {error}")))?;
         let amounts = self.resource.into_iter().chain(self.gpus.map(|gpus| (GPU.into(), gpus)));
         let mut submission = Submission {
-            program: Program { env: self.env.into_iter().map(variable).collect::<Result<_, Fault>>()?, ..program },
+            program: Program { env: self.env.into_iter().map(variable).collect::<Result<_, Error>>()?, ..program },
             name: self.name,
             cpus: self.cpus,
             priority: self.priority,
@@ -127,7 +126,7 @@ impl TaskArgs {
         };
         for (name, amount) in amounts {
             if let Some(other) = submission.resources.insert(name.clone(), amount).filter(|&other| other != amount) {
-                return Err(Fault::refused(format!("the amount of {name} is given twice: {other} and {amount}")));
+                return Err(Error::refused(format!("the amount of {name} is given twice: {other} and {amount}")));
             }
         }
         Ok(submission)
@@ -135,8 +134,8 @@ impl TaskArgs {
 }
 
 /// The lines that are not blank, without the space around them.
-fn lines(path: &Path) -> Result<Vec<String>, Fault> {
-    let refuse = |why: &dyn std::fmt::Display| Fault::refused(format!("--each-line {}: {why}", path.display()));
+fn lines(path: &Path) -> Result<Vec<String>, Error> {
+    let refuse = |why: &dyn std::fmt::Display| Error::refused(format!("--each-line {}: {why}", path.display()));
     let file: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(std::fs::File::open(path).map_err(|error| refuse(&error))?),
@@ -179,7 +178,7 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
         client.post::<Reply>("commands", &command).await.map(|reply| (client, reply))
     };
     let (client, reply) = match send().await {
-        Err(fault) if is_absent(&fault) && context.connect.is_none() => {
+        Err(error) if error.code == Code::NoCore && context.connect.is_none() => {
             launch::ensure(context).await?;
             send().await?
         }
@@ -194,18 +193,18 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
 }
 
 pub fn run(args: RunArgs, context: &Context) -> u8 {
-    let attempt = || -> Result<caller::Finish, Fault> {
+    let attempt = || -> Result<run_client::Finish, Error> {
         if args.task.retries > 0 {
-            return Err(Fault::refused("`run` starts its command once; use `submit --retries N --wait`"));
+            return Err(Error::refused("`run` starts its command once; use `submit --retries N --wait`"));
         }
         let submission = args.task.submission(context.on_this_host("run")?)?;
-        let run = caller::Run::new(context.home.clone(), submission);
-        let run = run.map_err(|error| Fault::failed(format!("cannot fork: {error}")))?;
+        let run = run_client::Run::new(context.home.clone(), submission);
+        let run = run.map_err(|error| Error::failed(format!("cannot fork: {error}")))?;
         let dialled = run.dial();
         block_on(async {
             let core = match dialled {
                 Ok(core) => core,
-                Err(_) => launch::ensure(context).await.and_then(|_| run.dial().map_err(Fault::unreachable))?,
+                Err(_) => launch::ensure(context).await.and_then(|_| run.dial().map_err(Error::unreachable))?,
             };
             run.finish(core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))).await
         })

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
-use crate::model::Fault;
+use crate::model::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home {
@@ -30,14 +30,14 @@ impl Home {
     const SOCKET: &str = "core.sock";
 
     /// `GPUDECK_HOME`, else the platform's usual folders.
-    pub fn find() -> Result<Self, Fault> {
+    pub fn find() -> Result<Self, Error> {
         if let Some(folder) = std::env::var_os(Self::VARIABLE).filter(|folder| !folder.is_empty()) {
             let folder =
-                std::path::absolute(folder).map_err(|error| Fault::refused(format!("{}: {error}", Self::VARIABLE)))?;
+                std::path::absolute(folder).map_err(|error| Error::refused(format!("{}: {error}", Self::VARIABLE)))?;
             return Ok(Self::at(&folder));
         }
         let usual = etcetera::choose_base_strategy()
-            .map_err(|error| Fault::refused(format!("{error}; set {}", Self::VARIABLE)))?;
+            .map_err(|error| Error::refused(format!("{error}; set {}", Self::VARIABLE)))?;
         let state = usual.state_dir().unwrap_or_else(|| usual.data_dir());
         Ok(Self { config: usual.config_dir().join("gpudeck"), state: state.join("gpudeck") })
     }
@@ -69,7 +69,7 @@ impl Home {
     }
 
     /// Where an executor or a `run` leaves its results if no core is there to take them.
-    pub fn legacy(&self, holder: &str) -> PathBuf {
+    pub fn result_spool(&self, holder: &str) -> PathBuf {
         self.state.join("results").join(holder)
     }
 
@@ -89,12 +89,12 @@ impl Home {
     }
 
     /// A folder of the state that only the owner can enter, made if it is missing.
-    pub fn private(&self, name: &str) -> Result<PathBuf, Fault> {
+    pub fn private(&self, name: &str) -> Result<PathBuf, Error> {
         let folder = self.state.join(name);
         match DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
             Ok(()) => Ok(folder),
             Err(error) => {
-                Err(Fault::refused(format!("cannot make {}: {error}; check {}", folder.display(), Self::VARIABLE)))
+                Err(Error::refused(format!("cannot make {}: {error}; check {}", folder.display(), Self::VARIABLE)))
             }
         }
     }

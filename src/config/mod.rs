@@ -28,9 +28,9 @@ pub use strict::{SparkPart, SparkSettings};
 pub use text::{read_bytes, read_text};
 pub use values::Values;
 
+use crate::api::SettingView;
 use crate::model::check::Findings;
-use crate::model::{Dynamic, Fault};
-use crate::wire::SettingView;
+use crate::model::{Dynamic, Error};
 use sources::{Entry, Written};
 use values::DEFAULT;
 
@@ -118,7 +118,7 @@ pub struct Config {
 
 impl Config {
     /// Reads every source, and refuses with all their problems at once.
-    pub fn load(sources: &Sources, home: &Home) -> Result<Self, Fault> {
+    pub fn load(sources: &Sources, home: &Home) -> Result<Self, Error> {
         let mut findings = Findings::default();
         let config = Self::examine(sources, home, &mut findings);
         findings.verdict().map(|()| config)
@@ -130,7 +130,7 @@ impl Config {
     }
 
     /// Reads back what `given` returned.
-    pub fn from_pairs(pairs: &BTreeMap<String, String>) -> Result<Self, Fault> {
+    pub fn from_pairs(pairs: &BTreeMap<String, String>) -> Result<Self, Error> {
         let entry =
             |(key, value): (&String, &String)| Entry::new(key, Written::Text(value.clone()), "core start".into());
         let mut findings = Findings::default();
@@ -183,7 +183,7 @@ impl Config {
     }
 
     /// Refuses a client's settings that differ from those of the running core, which these are.
-    pub fn conflicts(&self, theirs: &BTreeMap<String, String>) -> Result<(), Fault> {
+    pub fn conflicts(&self, theirs: &BTreeMap<String, String>) -> Result<(), Error> {
         let differing =
             theirs.iter().filter(|&(key, value)| concerns_core(key) && self.values.text(key) != Some(value));
         let lines: Vec<String> = differing
@@ -195,7 +195,7 @@ impl Config {
         if lines.is_empty() {
             return Ok(());
         }
-        Err(Fault::refused(format!(
+        Err(Error::refused(format!(
             "settings are fixed when the core starts: {}; to change them, run `gpudeck core restart` with the new ones",
             lines.join("; ")
         )))
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn only_a_value_that_differs_from_the_one_in_force_conflicts() {
         let core = config(&[("task.resource.gpu.amount", "0.5"), ("task.killGrace", "5s")]);
-        let conflict = |given| core.conflicts(&config(given).given()).err().map(|fault| fault.message);
+        let conflict = |given| core.conflicts(&config(given).given()).err().map(|error| error.message);
         assert_eq!(conflict(&[]), None);
         assert_eq!(
             conflict(&[("spark.task.resource.gpu.amount", "1/2"), ("manager", "LOCAL"), ("console.ascii", "true")]),

@@ -51,13 +51,13 @@ impl Formula {
     pub fn on(&self, host: HostSize) -> Result<u32, String> {
         // The nudge keeps 49 * (1 / 49) from rounding down to 0.
         let value = self.exact(host).map_or(f64::NAN, |value| (value + 1e-9).floor());
-        let fault = match value {
+        let error = match value {
             _ if !value.is_finite() => "divides by zero".into(),
             _ if value < 0.0 || value > Amount::MOST as f64 => format!("comes to {value}"),
             _ => return Ok(value as u32),
         };
         Err(format!(
-            "{self} {fault} where gpus is {} and cores is {}; bound it with max() or min()",
+            "{self} {error} where gpus is {} and cores is {}; bound it with max() or min()",
             host.gpus, host.cores
         ))
     }

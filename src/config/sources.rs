@@ -12,12 +12,13 @@ use crate::model::check::{Findings, Problem};
 const MOST_KEYS: usize = 5000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[rustfmt::skip]
 pub struct Sources {
     /// Read in place of the home's `config.toml`.
-    pub config: Option<PathBuf>,
-    pub properties_file: Option<PathBuf>,
+    #[serde(rename = "config")] pub config: Option<PathBuf>,
+    #[serde(rename = "properties_file")] pub properties_file: Option<PathBuf>,
     /// Each is `key=value`.
-    pub conf: Vec<String>,
+    #[serde(rename = "conf")] pub conf: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::model::Fault;
+use crate::model::Error;
 
 const MOST_MIB: u64 = 4;
 
@@ -20,11 +20,11 @@ pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The text of a file of up to 4 MiB: UTF-8, or what its byte order mark says. Other bytes become
 /// U+FFFD, so a comment in an old encoding does no harm.
-pub fn read_text(path: &Path) -> Result<String, Fault> {
-    let bytes = read_bytes(path).map_err(|error| Fault::refused(format!("cannot read {}: {error}", path.display())))?;
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = read_bytes(path).map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     if text.contains('\0') {
-        return Err(Fault::refused(format!("{} is not UTF-8 text; save it as UTF-8", path.display())));
+        return Err(Error::refused(format!("{} is not UTF-8 text; save it as UTF-8", path.display())));
     }
     Ok(text.into_owned())
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::keys::ALIAS;
 use super::sources::{Entry, Written};
 use super::{Key, Kind, kind, spelling};
+use crate::api::SettingView;
 use crate::model::check::Findings;
-use crate::wire::SettingView;
 
 /// The origin of a value that nobody gave.
 pub(super) const DEFAULT: &str = "default";

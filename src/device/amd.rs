@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::card::{Card, Sensor, may_open, numbered};
-use crate::model::Address;
-use crate::wire::{DeviceProcess, Reading};
+use crate::model::{Address, DeviceProcess, Reading};
 
 struct Files {
     /// The card's own folder.

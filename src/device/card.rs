@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rustix::fs::Access;
 
-use crate::model::Address;
-use crate::wire::{DeviceProcess, Reading};
+use crate::model::{Address, DeviceProcess, Reading};
 
 /// Any call may hang for as long as the driver does.
 pub trait Sensor: Send + Sync {

@@ -8,7 +8,7 @@ use super::{host, survey};
 use crate::config::Config;
 use crate::model::check::{Component, Findings, Fit};
 use crate::model::visibility::Visibility;
-use crate::model::{Address, Fault, GPU, Needs, Resources, Shape};
+use crate::model::{Address, Error, GPU, Needs, Resources, Shape};
 
 #[derive(Clone, Debug)]
 pub struct Found {
@@ -30,7 +30,7 @@ impl Found {
 }
 
 /// `wanted` is the shape that was requested for this executor. Without one, the settings size it.
-pub fn find(config: &Config, wanted: Option<&Shape>, resources_file: Option<&Path>) -> Result<Found, Fault> {
+pub fn find(config: &Config, wanted: Option<&Shape>, resources_file: Option<&Path>) -> Result<Found, Error> {
     let mut findings = Findings::default();
     let (found, ..) = examine(config, wanted, resources_file, &mut findings);
     findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -48,7 +48,7 @@ impl<'a> Gatherer<'a> {
     }
 
     pub fn file(&mut self, component: Component, path: &Path, supplies: &mut Supplies) {
-        let text = config::read_text(path).map_err(|fault| Problem::new("resources-file-missing", fault));
+        let text = config::read_text(path).map_err(|error| Problem::new("resources-file-missing", error));
         let Some(resources) = self.findings.keep(text.and_then(|text| listing::allocated(&text, path, component)))
         else {
             for name in self.settings.of(component).names().map(String::as_str).chain([GPU]) {

@@ -8,9 +8,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::card::{Card, Sensor};
-use crate::model::Address;
 use crate::model::text::with_causes;
-use crate::wire::{DeviceProcess, Reading};
+use crate::model::{Address, DeviceProcess, Reading};
 
 /// What the driver lists.
 pub struct Inventory {

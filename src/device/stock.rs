@@ -6,7 +6,7 @@ use super::{Listing, script};
 use crate::config::Config;
 use crate::model::check::{Component, Findings};
 use crate::model::text::joined;
-use crate::model::{Address, Cores, Fault, GPU, Resources};
+use crate::model::{Address, Cores, Error, GPU, Resources};
 
 pub struct Stock {
     pub offered: Supplies,
@@ -39,7 +39,7 @@ pub fn stock(gatherer: &mut Gatherer<'_>, offers: bool) -> Stock {
 }
 
 /// The addresses of one resource that this host offers. Having none is an error that gives the cause.
-pub fn discover(config: &Config, resource: &str, findings: &mut Findings) -> Result<Listing, Fault> {
+pub fn discover(config: &Config, resource: &str, findings: &mut Findings) -> Result<Listing, Error> {
     let mut settings = config.resources.clone();
     if std::env::var_os(script::INSIDE).is_some() {
         // This is the script that the settings name. Its caller takes out what is not to be offered.
@@ -50,7 +50,7 @@ pub fn discover(config: &Config, resource: &str, findings: &mut Findings) -> Res
     let offered = stock(&mut Gatherer::new(&settings, findings), true).offered;
     findings.verdict()?;
     match gather::addresses(&offered, resource) {
-        [] => Err(Fault::failed(format!(
+        [] => Err(Error::failed(format!(
             "no {resource} address was found: {}; to declare some, set worker.resource.{resource}.addresses",
             gather::lacking(&offered, resource)
                 .map_or("only GPUs are found without a setting".into(), |source| format!("{source} gives none")),

@@ -9,7 +9,7 @@ use crate::config::{Config, HostSize, ManagerKind, Part, Quantity};
 use crate::model::check::{Component, Findings, Fit};
 use crate::model::text::plural;
 use crate::model::visibility::Visibility;
-use crate::model::{Amount, Cores, Fault, GPU, Needs, Resources, Shape, counted};
+use crate::model::{Amount, Cores, Error, GPU, Needs, Resources, Shape, counted};
 
 #[derive(Clone, Debug)]
 pub struct Survey {
@@ -33,7 +33,7 @@ pub struct Survey {
     pub no_gpus: Option<String>,
 }
 
-pub fn survey(config: &Config) -> Result<Survey, Fault> {
+pub fn survey(config: &Config) -> Result<Survey, Error> {
     let mut findings = Findings::default();
     let survey = examine(config, &mut findings);
     findings.verdict().map(|()| survey)

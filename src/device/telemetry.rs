@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::card::{self, Card};
 use super::{amd, nvidia};
-use crate::model::Address;
 use crate::model::visibility::{Vendor, Visibility};
-use crate::wire::{DeviceProcess, Reading};
+use crate::model::{Address, DeviceProcess, Reading};
 
 /// The least time that a card has to answer.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::News;
-use super::keeper::Setting;
+use super::supervisor::Setting;
 use crate::config::{Config, Home};
 use crate::device::{self, Found, Telemetry};
-use crate::model::{Address, ExecutorId, Fault, FaultKind, GPU};
+use crate::link::{Briefing, Findings, Hello, Terms, Welcome};
+use crate::model::{Address, Error, ErrorKind, ExecutorId, GPU, Reading};
 use crate::process;
 use crate::source::core::Client;
-use crate::wire::{Briefing, Findings, Hello, Reading, Terms, Welcome};
 
 /// How long a manager's executor keeps trying to reach its core for the first time.
 pub const FIRST_CONTACT: Duration = Duration::from_secs(120);
@@ -58,23 +58,23 @@ pub struct Joined {
 }
 
 impl Joined {
-    fn new(client: Client, id: Option<ExecutorId>, place: Place) -> Result<Self, Fault> {
-        Ok(Self { client, id, nonce: format!("{:016x}", getrandom::u64().map_err(Fault::failed)?), place })
+    fn new(client: Client, id: Option<ExecutorId>, place: Place) -> Result<Self, Error> {
+        Ok(Self { client, id, nonce: format!("{:016x}", getrandom::u64().map_err(Error::failed)?), place })
     }
 
-    pub fn local(id: ExecutorId, home: Home) -> Result<Self, Fault> {
+    pub fn local(id: ExecutorId, home: Home) -> Result<Self, Error> {
         Self::new(Client::local(&home)?, Some(id), Place::Home(home))
     }
 
     /// Fetches the core's settings, and runs the resource check with them on this host.
-    pub async fn remote(client: Client, flags: Remote) -> Result<Self, Fault> {
+    pub async fn remote(client: Client, flags: Remote) -> Result<Self, Error> {
         let started = Instant::now();
         let query: Vec<(&str, ExecutorId)> = flags.request.map(|id| ("request", id)).into_iter().collect();
         let Briefing { mut settings, shape } = loop {
             match client.get(&["briefing"], &query).await {
                 // A manager may start it just while the core restarts.
-                Err(fault)
-                    if fault.kind == FaultKind::Unreachable
+                Err(error)
+                    if error.kind == ErrorKind::Unreachable
                         && flags.request.is_some()
                         && started.elapsed() < FIRST_CONTACT =>
                 {
@@ -98,7 +98,7 @@ impl Joined {
                     .tempdir_in(std::path::absolute(&parent)?)
             })
             .map_err(|error| {
-                Fault::refused(format!("cannot keep logs in {}: {error}; give --log-dir", parent.display()))
+                Error::refused(format!("cannot keep logs in {}: {error}; give --log-dir", parent.display()))
             })?;
         let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
         let gpus = found.resources.get(GPU).cloned().unwrap_or_default();
@@ -147,9 +147,9 @@ impl Joined {
         self.away().map(|away| away.logs.path().into())
     }
 
-    pub(super) fn legacy(&self, welcome: Option<&Welcome>) -> Option<PathBuf> {
+    pub(super) fn result_spool(&self, welcome: Option<&Welcome>) -> Option<PathBuf> {
         match &self.place {
-            Place::Home(home) => Some(home.legacy(&welcome?.terms.holder)),
+            Place::Home(home) => Some(home.result_spool(&welcome?.terms.holder)),
             Place::Away(_) => None,
         }
     }
@@ -162,6 +162,7 @@ impl Joined {
         };
         Hello {
             id: self.id,
+            revision: crate::link::REVISION,
             nonce: self.nonce.clone(),
             host: away.map(named).unwrap_or_default(),
             pid: std::process::id(),
@@ -195,7 +196,7 @@ impl Joined {
         ));
     }
 
-    /// What its keepers are told with each task.
+    /// What its supervisors are told with each task.
     pub(super) fn standing(&self, welcome: &Welcome) -> (Terms, Setting) {
         match &self.place {
             Place::Home(home) => (welcome.terms.clone(), Setting::Logged { folder: home.logs(), container: false }),

@@ -3,13 +3,13 @@
 //! It outlives the core. It keeps each result until the core has stored it, and tells a returning
 //! core all that it has. `caller` is its small sibling, which serves one `gpudeck run`.
 
-pub mod caller;
 mod join;
-pub mod keeper;
-mod legacy;
 mod relay;
+mod result_spool;
+pub mod run_client;
 mod shipping;
 mod slots;
+pub mod supervisor;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -19,23 +19,23 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 
 pub use join::{Joined, Remote};
-pub use legacy::read as read_legacy;
+pub use result_spool::read as read_result_spool;
 
 use crate::channel::{Inbox, Outbox};
-use crate::model::{Address, Fault, FaultKind, TaskId};
-use crate::wire::{Cause, End, FromExecutor, Hello, Launch, Reading, Run, Step, ToExecutor, Welcome};
-use keeper::{FromKeeper, ToKeeper};
+use crate::link::{Cause, End, FromExecutor, Hello, Launch, Step, ToExecutor, Welcome};
+use crate::model::{Address, Error, ErrorKind, Reading, Run, TaskId};
 use shipping::Shipping;
 use slots::Slots;
+use supervisor::{FromSupervisor, ToSupervisor};
 
 /// While offers keep the GPUs busy, reports wait this long, so that the core's work doesn't compete
 /// with the task that is starting.
 const REPORT_DELAY: Duration = Duration::from_millis(3);
 
 enum News {
-    Dialled(Result<(Inbox<ToExecutor>, Outbox<FromExecutor>), Fault>),
-    /// `None` when the keeper is gone, and its task's processes with it.
-    Keeper(u64, Option<FromKeeper>),
+    Dialled(Result<(Inbox<ToExecutor>, Outbox<FromExecutor>), Error>),
+    /// `None` when the supervisor is gone, and its task's processes with it.
+    Supervisor(u64, Option<FromSupervisor>),
     Readings(BTreeMap<Address, Reading>),
 }
 
@@ -65,13 +65,13 @@ struct Executor {
 }
 
 /// Runs until the core dismisses it, a signal ends it, or it is idle with the core long gone.
-pub async fn serve(joined: Joined) -> Result<(), Fault> {
+pub async fn serve(joined: Joined) -> Result<(), Error> {
     let (news, mut all_news) = unbounded_channel();
-    let listen = |kind: SignalKind| signal(kind).map_err(Fault::failed);
+    let listen = |kind: SignalKind| signal(kind).map_err(Error::failed);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let (_survives_hangups, mut children) = (listen(SignalKind::hangup())?, listen(SignalKind::child())?);
     let mut executor = Executor {
-        slots: Slots::new(news.clone()).map_err(Fault::failed)?,
+        slots: Slots::new(news.clone()).map_err(Error::failed)?,
         shipping: Shipping::new(joined.remote_logs()),
         joined,
         news,
@@ -97,8 +97,8 @@ pub async fn serve(joined: Joined) -> Result<(), Fault> {
         tokio::select! {
             Some(news) = all_news.recv() => match news {
                 News::Dialled(Ok(link)) => inbox = Some(executor.greet(link)),
-                News::Dialled(Err(fault)) => executor.missed(fault),
-                News::Keeper(slot, message) => executor.hear_keeper(slot, message),
+                News::Dialled(Err(error)) => executor.missed(error),
+                News::Supervisor(slot, message) => executor.hear_keeper(slot, message),
                 News::Readings(readings) => executor.send(FromExecutor::Readings(readings)),
             },
             message = from_core, if executor.core.is_some() => match message {
@@ -129,11 +129,11 @@ impl Executor {
         });
     }
 
-    fn missed(&mut self, fault: Fault) {
+    fn missed(&mut self, error: Error) {
         // Never let in: trying again won't mend a token or a version. One with tasks holds on.
-        if fault.kind != FaultKind::Unreachable && self.welcome.is_none() {
+        if error.kind != ErrorKind::Unreachable && self.welcome.is_none() {
             self.refused = true;
-            return self.leave(fault.message);
+            return self.leave(error.message);
         }
         self.dial((self.heard.elapsed() / 8).clamp(Duration::from_millis(10), self.joined.longest_redial()));
     }
@@ -155,13 +155,13 @@ impl Executor {
         (self.core, self.welcomed) = (None, false);
         self.offers.clear();
         self.bequeath();
-        self.missed(Fault::unreachable(""));
+        self.missed(Error::unreachable(""));
     }
 
     /// With no core to tell, a local executor keeps its results on disk, safe from a reboot.
     fn bequeath(&mut self) {
-        let path = self.joined.legacy(self.welcome.as_ref()).filter(|_| !self.results.is_empty());
-        self.unsaved = path.is_some_and(|path| !legacy::write(&path, self.results.iter()));
+        let path = self.joined.result_spool(self.welcome.as_ref()).filter(|_| !self.results.is_empty());
+        self.unsaved = path.is_some_and(|path| !result_spool::write(&path, self.results.iter()));
     }
 
     fn hear_core(&mut self, message: ToExecutor) {
@@ -186,20 +186,20 @@ impl Executor {
                     self.start(launch);
                 }
             }
-            ToExecutor::Offer(launch) if self.is_new(&launch.run) => self.offers.push_back(launch),
+            ToExecutor::Prefetch(launch) if self.is_new(&launch.run) => self.offers.push_back(launch),
             ToExecutor::Revoke(epoch) => {
                 self.offers.clear();
                 self.report();
                 self.send(FromExecutor::Revoked(epoch));
             }
-            ToExecutor::Stop(task) => self.slots.tell(task, ToKeeper::Stop),
-            ToExecutor::Relay(task, relay) => self.slots.tell(task, ToKeeper::Relay(relay)),
+            ToExecutor::Stop(task) => self.slots.tell(task, ToSupervisor::Stop),
+            ToExecutor::Relay(task, relay) => self.slots.tell(task, ToSupervisor::Relay(relay)),
             ToExecutor::Stored(count) => {
                 self.results.drain(..count.min(self.results.len())).for_each(|end| self.shipping.forget(&end.run));
             }
             ToExecutor::Flushed => self.ship(true),
             ToExecutor::Exit => self.leave(String::new()),
-            ToExecutor::Offer(_) | ToExecutor::Beat => {}
+            ToExecutor::Prefetch(_) | ToExecutor::Beat => {}
         }
     }
 
@@ -216,13 +216,13 @@ impl Executor {
         }
     }
 
-    fn hear_keeper(&mut self, slot: u64, message: Option<FromKeeper>) {
+    fn hear_keeper(&mut self, slot: u64, message: Option<FromSupervisor>) {
         match message {
-            Some(FromKeeper::Wrote) => self.ship(false),
-            Some(FromKeeper::Fed) => {
+            Some(FromSupervisor::Wrote) => self.ship(false),
+            Some(FromSupervisor::Fed) => {
                 self.slots.task_of(slot).into_iter().for_each(|task: TaskId| self.send(FromExecutor::Fed(task)))
             }
-            Some(FromKeeper::Ended(end)) => {
+            Some(FromSupervisor::Ended(end)) => {
                 let needs = self.slots.vacate(slot, &end.cause);
                 let heir = self.offers.pop_front_if(|offer| Some(&offer.needs) == needs.as_ref());
                 let addresses = end.run.addresses.clone();
@@ -329,15 +329,15 @@ impl Executor {
         self.slots.running().next().is_none() && if self.leaving.is_some() { delivered } else { orphaned() }
     }
 
-    async fn say_goodbye(self) -> Result<(), Fault> {
+    async fn say_goodbye(self) -> Result<(), Error> {
         self.send(FromExecutor::Goodbye);
         if let Some(core) = &self.core {
             let _ = tokio::time::timeout(Duration::from_secs(5), core.written()).await;
         }
         match self.leaving {
-            Some(why) if self.refused => Err(Fault::refused(format!("the core refused this executor: {why}"))),
+            Some(why) if self.refused => Err(Error::refused(format!("the core refused this executor: {why}"))),
             Some(_) => Ok(()),
-            None => Err(Fault::unreachable("the core stayed away, so this executor exits")),
+            None => Err(Error::unreachable("the core stayed away, so this executor exits")),
         }
     }
 }

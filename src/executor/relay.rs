@@ -6,10 +6,11 @@ use std::io::{IsTerminal, Read, Write};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::sync::mpsc;
 
-use crate::model::{Fault, FaultKind, Stream, TaskId};
+use crate::api::{LogQuery, limits};
+use crate::link::{Blob, Input, Relay};
+use crate::model::{Error, ErrorKind, Stream, TaskId};
 use crate::source::Source;
 use crate::source::core::Client;
-use crate::wire::{Blob, Input, LogQuery, Relay, limits};
 
 /// The command gets a terminal if this process has one for both input and output.
 pub fn input() -> Input {
@@ -66,20 +67,20 @@ impl Elsewhere {
     }
 
     /// Copies what is new in the logs. If the core is away, the next call goes on from here.
-    pub async fn show(&mut self) -> Result<(), Fault> {
+    pub async fn show(&mut self) -> Result<(), Error> {
         for (&stream, shown) in Stream::ALL.iter().zip(&mut self.shown) {
             loop {
                 let query =
                     LogQuery { task: self.task.to_string(), stream, offset: Some(*shown), limit: limits::LOG_CHUNK };
                 let bytes = match self.client.log(query).await {
-                    Err(fault) if fault.kind == FaultKind::Unreachable => return Ok(()),
+                    Err(error) if error.kind == ErrorKind::Unreachable => return Ok(()),
                     chunk => chunk?.bytes,
                 };
                 let to: &mut dyn Write =
                     if stream == Stream::Stdout { &mut std::io::stdout() } else { &mut std::io::stderr() };
                 to.write_all(&bytes)
                     .and_then(|()| to.flush())
-                    .map_err(|error| Fault::failed(format!("cannot write the output: {error}")))?;
+                    .map_err(|error| Error::failed(format!("cannot write the output: {error}")))?;
                 *shown += bytes.len() as u64;
                 if (bytes.len() as u64) < limits::LOG_CHUNK {
                     break;

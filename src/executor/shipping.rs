@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::channel::Outbox;
-use crate::wire::{Blob, End, FromExecutor, LogId, Run};
+use crate::link::{Blob, End, FromExecutor};
+use crate::model::{LogId, Run};
 
 /// How often the logs of running tasks are looked at.
 pub const PACE: Duration = Duration::from_millis(200);

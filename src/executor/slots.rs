@@ -1,4 +1,4 @@
-//! An executor's keepers: one for each running task, and a few that wait for the next.
+//! An executor's supervisors: one for each running task, and a few that wait for the next.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::keeper::{FromKeeper, Order, Setting, ToKeeper};
+use super::supervisor::{FromSupervisor, Order, Setting, ToSupervisor};
 use super::{Joined, News};
 use crate::channel::{self, Outbox};
-use crate::model::{Needs, TaskId};
+use crate::link::{Cause, End, Launch, Terms, Welcome};
+use crate::model::{Needs, Run, TaskId};
 use crate::process::{self, Clearing, GUARD, Table};
-use crate::wire::{Cause, End, Launch, Run, Terms, Welcome};
 
-/// How long a keeper with no task is kept.
+/// How long a supervisor with no task is kept.
 pub const IDLE_LIFE: Duration = Duration::from_secs(60);
 
 struct Slot {
-    keeper: Outbox<ToKeeper>,
+    supervisor: Outbox<ToSupervisor>,
     task: Option<(Run, Needs)>,
     since: Instant,
 }
@@ -43,12 +43,12 @@ fn abandoned(run: Run, lasted: Duration, why: String) -> End {
         lasted_ms: lasted.as_millis() as u64,
         code: 128 + libc::SIGKILL,
         cause: Cause::Abandoned(why),
-        log_fault: None,
+        log_error: None,
     }
 }
 
 impl Slots {
-    /// The executor is a subreaper too, so a killed keeper's orphans come to it.
+    /// The executor is a subreaper too, so a killed supervisor's orphans come to it.
     pub fn new(news: UnboundedSender<News>) -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         Ok(Self { slots: BTreeMap::new(), made: 0, news, standing: None })
@@ -76,7 +76,7 @@ impl Slots {
         })?;
         if let Some(slot) = self.slots.get_mut(&number) {
             (slot.task, slot.since) = (Some((launch.run.clone(), launch.needs.clone())), Instant::now());
-            slot.keeper.send(ToKeeper::Run(Order { launch, terms, setting }.into()));
+            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, setting }.into()));
         }
         Ok(())
     }
@@ -86,36 +86,36 @@ impl Slots {
         let mut command = process::myself();
         // A group of its own, so that it outlives a signal to the executor's.
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        command.args(["executor", "keeper"]).env(GUARD, &terms.holder).stdin(OwnedFd::from(theirs)).spawn()?;
-        let (mut inbox, keeper) = channel::adopt::<FromKeeper, _>(ours)?;
+        command.args(["executor", "supervisor"]).env(GUARD, &terms.holder).stdin(OwnedFd::from(theirs)).spawn()?;
+        let (mut inbox, supervisor) = channel::adopt::<FromSupervisor, _>(ours)?;
         self.made += 1;
         let (number, news, grace) = (self.made, self.news.clone(), terms.kill_grace);
         tokio::spawn(async move {
             while let Ok(message) = inbox.receive().await {
-                news.send(News::Keeper(number, Some(message))).unwrap_or_default();
+                news.send(News::Supervisor(number, Some(message))).unwrap_or_default();
             }
             let _ = tokio::task::spawn_blocking(move || clear_orphans(grace)).await;
-            news.send(News::Keeper(number, None)).unwrap_or_default();
+            news.send(News::Supervisor(number, None)).unwrap_or_default();
         });
-        self.slots.insert(number, Slot { keeper, task: None, since: Instant::now() });
+        self.slots.insert(number, Slot { supervisor, task: None, since: Instant::now() });
         Ok(number)
     }
 
-    pub fn tell(&self, task: TaskId, message: ToKeeper) {
+    pub fn tell(&self, task: TaskId, message: ToSupervisor) {
         if let Some(slot) = self.slots.values().find(|slot| slot.task.as_ref().is_some_and(|(run, _)| run.task == task))
         {
-            slot.keeper.send(message);
+            slot.supervisor.send(message);
         }
     }
 
     pub fn stop_all(&self) {
-        self.slots.values().for_each(|slot| slot.keeper.send(ToKeeper::Stop));
+        self.slots.values().for_each(|slot| slot.supervisor.send(ToSupervisor::Stop));
     }
 
     /// Its task has ended. Returns what the task held.
     pub fn vacate(&mut self, number: u64, cause: &Cause) -> Option<Needs> {
         if matches!(cause, Cause::Abandoned(_)) {
-            // That keeper is exiting.
+            // That supervisor is exiting.
             self.slots.remove(&number);
         }
         let slot = self.slots.get_mut(&number)?;
@@ -123,7 +123,7 @@ impl Slots {
         slot.task.take().map(|(_, needs)| needs)
     }
 
-    /// Its keeper is dead. Returns the end of its task, if it had one.
+    /// Its supervisor is dead. Returns the end of its task, if it had one.
     pub fn lose(&mut self, number: u64) -> Option<End> {
         let slot = self.slots.remove(&number)?;
         Some(abandoned(slot.task?.0, slot.since.elapsed(), "the task's keeper was killed".into()))
@@ -134,14 +134,14 @@ impl Slots {
     }
 }
 
-/// Clears every descendant that is under no keeper. Keepers are the children that run this program.
+/// Clears every descendant that is under no supervisor. Supervisors are the children that run this program.
 fn clear_orphans(grace: Duration) {
-    // A dying keeper closes its socket a moment before its orphans are handed over.
+    // A dying supervisor closes its socket a moment before its orphans are handed over.
     std::thread::sleep(process::GLANCE);
     let program = |pid: &str| {
         std::fs::metadata(format!("/proc/{pid}/exe")).map(|file| std::os::unix::fs::MetadataExt::ino(&file)).ok()
     };
-    let is_keeper =
+    let is_supervisor =
         |pid: i32| program(&pid.to_string()) == program("self") && process::variable(pid, process::HOLDER).is_none();
-    Clearing::new(grace).finish(|| Table::read().descendants(is_keeper));
+    Clearing::new(grace).finish(|| Table::read().descendants(is_supervisor));
 }

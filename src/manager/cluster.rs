@@ -12,19 +12,19 @@ use std::time::{Duration, Instant};
 
 use super::{Context, Manager};
 use crate::config::{Config, ManagerKind};
-use crate::model::Fault;
+use crate::model::Error;
 use crate::model::text::joined;
 
 /// The most that one call to a cluster may take.
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// Fails only for a fault of set-up. It doesn't speak to the cluster.
-pub fn open(config: &Config, context: Context) -> Result<Box<dyn Manager>, Fault> {
+pub fn open(config: &Config, context: Context) -> Result<Box<dyn Manager>, Error> {
     Ok(match config.manager {
         ManagerKind::Slurm => Box::new(slurm::Slurm::open(config, context)?),
         ManagerKind::Kubernetes => Box::new(kubernetes::Kubernetes::open(config, context)?),
         ManagerKind::Yarn => Box::new(yarn::Yarn::open(config, context)?),
-        ManagerKind::Local => return Err(Fault::refused("manager=local is not a cluster")),
+        ManagerKind::Local => return Err(Error::refused("manager=local is not a cluster")),
     })
 }
 
@@ -34,7 +34,7 @@ fn clear(manager: &mut impl Manager) -> Result<(), String> {
     let cleared = wait_for(Duration::from_secs(1), || {
         let mut round = || {
             left = manager.poll()?;
-            left.iter().try_for_each(|sighting| manager.release(sighting.id))
+            left.iter().try_for_each(|report| manager.release(report.id))
         };
         let outcome = round();
         (outcome.is_err() || left.is_empty()).then_some(outcome)

@@ -1,14 +1,14 @@
 //! Executors as processes on the core's own host.
 //!
 //! They are found by the mark in their environment, so a restarted core needs no stored pid. One
-//! counts as gone only when its keepers and its tasks' processes are gone too.
+//! counts as gone only when its supervisors and its tasks' processes are gone too.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
-use super::{AskError, Context, Manager, Sighting, Standing};
+use super::{AllocationReport, AllocationState, AskError, Context, Manager};
 use crate::model::{ExecutorId, Promise, Shape};
 use crate::process::{self, Clearing, GUARD, Signal};
 
@@ -52,7 +52,7 @@ impl Manager for Local {
         Ok(())
     }
 
-    /// Its keepers then stop its tasks, with the usual grace.
+    /// Its supervisors then stop its tasks, with the usual grace.
     fn release(&mut self, id: ExecutorId) -> Result<(), String> {
         if let Some(child) = self.children.get_mut(&id) {
             return child.kill().map_err(|error| error.to_string());
@@ -63,13 +63,15 @@ impl Manager for Local {
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
-        let mut standings: BTreeMap<ExecutorId, Standing> = BTreeMap::new();
+    fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
+        let mut standings: BTreeMap<ExecutorId, AllocationState> = BTreeMap::new();
         for (&id, child) in &mut self.children {
             let status = child.try_wait().map_err(|error| error.to_string())?;
             standings.insert(
                 id,
-                status.map_or(Standing::Granted, |status| Standing::Ended(format!("its process ended with {status}"))),
+                status.map_or(AllocationState::Granted, |status| {
+                    AllocationState::Ended(format!("its process ended with {status}"))
+                }),
             );
         }
         for (name, remains) in process::remains(&self.context.prefix) {
@@ -77,12 +79,15 @@ impl Manager for Local {
             if !remains.guarded {
                 self.clearings.entry(id).or_insert_with(|| Clearing::new(self.grace)).press(|| remains.tasks);
             }
-            standings.insert(id, Standing::Granted);
+            standings.insert(id, AllocationState::Granted);
         }
-        let lives = |id: &ExecutorId| standings.get(id) == Some(&Standing::Granted);
+        let lives = |id: &ExecutorId| standings.get(id) == Some(&AllocationState::Granted);
         self.children.retain(|id, _| lives(id));
         self.clearings.retain(|id, _| lives(id));
-        Ok(standings.into_iter().map(|(id, standing)| Sighting { id, origin: "local".into(), standing }).collect())
+        Ok(standings
+            .into_iter()
+            .map(|(id, standing)| AllocationReport { id, origin: "local".into(), standing })
+            .collect())
     }
 
     fn close(&mut self) -> Result<(), String> {

@@ -10,8 +10,8 @@ pub mod local;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use crate::model::{AllocationReport, AllocationState, AskError};
 use crate::model::{ExecutorId, Promise, Shape};
-pub use crate::wire::{AskError, Sighting, Standing};
 
 /// What a manager needs to know of its core.
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ pub trait Manager: Send {
 
     /// Everything that exists under this core's prefix, from this life of the core or an earlier
     /// one. The ledger takes an id that is left out as gone, so doubt must be an `Err`.
-    fn poll(&mut self) -> Result<Vec<Sighting>, String>;
+    fn poll(&mut self) -> Result<Vec<AllocationReport>, String>;
 
     /// The core is stopping for good and has released everything: leave nothing behind.
     fn close(&mut self) -> Result<(), String>;

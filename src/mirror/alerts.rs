@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::places::{Place, places};
+use crate::api::{JobView, Snapshot};
 use crate::model::text::{brief, joined};
-use crate::model::{Address, ExecutorState, GPU, TaskState, Time, counted};
-use crate::wire::{DeviceProcess, JobView, Snapshot};
+use crate::model::{Address, DeviceProcess, ExecutorState, GPU, TaskState, Time, counted};
 
 /// How long a lost executor stays an alert after it is known to be gone.
 const RECENT: Duration = Duration::from_secs(15 * 60);
@@ -18,19 +18,19 @@ const RECENT: Duration = Duration::from_secs(15 * 60);
 const ROUNDING: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
+#[rustfmt::skip]
 pub enum AlertKind {
-    LostGpu,
-    LostExecutor,
+    #[serde(rename = "lost-gpu")] LostGpu,
+    #[serde(rename = "lost-executor")] LostExecutor,
     /// A task uses a GPU that it doesn't hold.
-    Trespass,
+    #[serde(rename = "trespass")] Trespass,
     /// A process from outside uses a GPU.
-    Outside,
+    #[serde(rename = "outside")] Outside,
     /// A GPU is held but idle.
-    Idle,
-    SlowRequest,
+    #[serde(rename = "idle")] Idle,
+    #[serde(rename = "slow-request")] SlowRequest,
     /// Free shares are too scattered for a waiting task to use.
-    Scattered,
+    #[serde(rename = "scattered")] Scattered,
 }
 
 impl AlertKind {
@@ -59,13 +59,14 @@ impl AlertKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Alert {
-    pub kind: AlertKind,
-    pub message: String,
-    pub executor: Option<String>,
-    pub address: Option<Address>,
-    pub task: Option<String>,
-    pub request: Option<String>,
+    #[serde(rename = "kind")] pub kind: AlertKind,
+    #[serde(rename = "message")] pub message: String,
+    #[serde(rename = "executor")] pub executor: Option<String>,
+    #[serde(rename = "address")] pub address: Option<Address>,
+    #[serde(rename = "task")] pub task: Option<String>,
+    #[serde(rename = "request")] pub request: Option<String>,
 }
 
 impl Alert {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use crate::wire::{Delta, Edit, Snapshot};
+use crate::api::{Delta, Edit, Snapshot};
 
 pub fn diff(old: &Snapshot, new: &Snapshot) -> Delta {
     Delta {

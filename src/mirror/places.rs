@@ -1,7 +1,7 @@
 //! Every address of a snapshot in one form, whether an executor owns it or not.
 
-use crate::model::{Address, Time};
-use crate::wire::{ExecutorView, Reading, Snapshot};
+use crate::api::{ExecutorView, Snapshot};
+use crate::model::{Address, Reading, Time};
 
 pub struct Place<'a> {
     pub host: &'a str,

@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn bad_amounts_name_their_fault() {
-        for (text, fault) in [
+        for (text, error) in [
             ("1.5", "not whole"),
             ("-1", "not an amount"),
             ("1/0", "not an amount"),
@@ -247,7 +247,7 @@ mod tests {
             ("0.0001", "smallest"),
             ("99999999999", "largest"),
         ] {
-            assert!(text.parse::<Amount>().unwrap_err().contains(fault), "{text}");
+            assert!(text.parse::<Amount>().unwrap_err().contains(error), "{text}");
         }
     }
 

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::text::{joined, plural};
-use super::{Address, Cores, Fault, GPU, Needs, Shape, counted};
+use super::{Address, Cores, Error, GPU, Needs, Shape, counted};
 
 /// What [`Fit::limit`] says when cores bound the tasks. The name is Spark's.
 pub const CPUS: &str = "cpus";
@@ -31,10 +31,11 @@ impl fmt::Display for Component {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[rustfmt::skip]
 pub struct Problem {
     /// Stable, for scripts. `docs/settings.md` lists them.
-    pub code: &'static str,
-    pub message: String,
+    #[serde(rename = "code")] pub code: &'static str,
+    #[serde(rename = "message")] pub message: String,
 }
 
 impl Problem {
@@ -79,15 +80,15 @@ impl Findings {
     }
 
     /// Every problem as one refusal.
-    pub fn verdict(&self) -> Result<(), Fault> {
+    pub fn verdict(&self) -> Result<(), Error> {
         const SHOWN: usize = 50;
         match self.problems.as_slice() {
             [] => Ok(()),
-            [only] => Err(Fault::refused(&only.message)),
+            [only] => Err(Error::refused(&only.message)),
             all => {
                 let lines = joined(all.iter().take(SHOWN).map(|problem| format!("\n  - {}", problem.message)), "");
                 let cut = if all.len() > SHOWN { format!(", of which the first {SHOWN} are") } else { String::new() };
-                Err(Fault::refused(format!("{} problems{cut}:{lines}", all.len())))
+                Err(Error::refused(format!("{} problems{cut}:{lines}", all.len())))
             }
         }
     }

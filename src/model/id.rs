@@ -18,7 +18,7 @@ pub struct ExecutorId(pub u64);
 
 /// What a user names on the command line: a whole job, or one of its tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Subject {
+pub struct TaskSelector {
     pub job: JobId,
     pub index: Option<u32>,
 }
@@ -40,7 +40,7 @@ impl ExecutorId {
     }
 }
 
-impl Subject {
+impl TaskSelector {
     pub fn task(self) -> Option<TaskId> {
         self.index.map(|index| self.job.task(index))
     }
@@ -50,19 +50,19 @@ impl Subject {
     }
 }
 
-impl From<JobId> for Subject {
+impl From<JobId> for TaskSelector {
     fn from(job: JobId) -> Self {
         Self { job, index: None }
     }
 }
 
-impl From<TaskId> for Subject {
+impl From<TaskId> for TaskSelector {
     fn from(task: TaskId) -> Self {
         Self { job: task.job, index: Some(task.index) }
     }
 }
 
-impl FromStr for Subject {
+impl FromStr for TaskSelector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -83,8 +83,8 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse()? {
-            Subject { job, index: None } => Ok(job),
-            Subject { job, .. } => Err(format!("{text} is a task; its job is {job}")),
+            TaskSelector { job, index: None } => Ok(job),
+            TaskSelector { job, .. } => Err(format!("{text} is a task; its job is {job}")),
         }
     }
 }
@@ -93,7 +93,7 @@ impl FromStr for TaskId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.parse::<Subject>()?.task().ok_or_else(|| format!("{text} is a job, not a task"))
+        text.parse::<TaskSelector>()?.task().ok_or_else(|| format!("{text} is a job, not a task"))
     }
 }
 
@@ -124,7 +124,7 @@ impl fmt::Display for TaskId {
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for TaskSelector {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.task() {
             Some(task) => task.fmt(to),
@@ -135,5 +135,5 @@ impl fmt::Display for Subject {
 
 super::json_as_text!(JobId, "A job: 12");
 super::json_as_text!(TaskId, "A task: 12.0");
-super::json_as_text!(Subject, "A job or a task: 12 or 12.0");
+super::json_as_text!(TaskSelector, "A job or a task: 12 or 12.0");
 super::json_as_text!(ExecutorId, "An executor: 4");

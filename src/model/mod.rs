@@ -1,26 +1,36 @@
 //! The vocabulary: ids, amounts, addresses, states, the address allocator and the resource check.
 //! Nothing here does I/O or reads a clock.
 
+mod allocation;
 mod amount;
 pub mod check;
+mod counts;
 mod dynamic;
-mod fault;
+mod error;
+mod event;
 mod id;
 mod indices;
 mod pool;
+mod reading;
 mod resource;
+mod run;
 mod state;
 pub mod text;
 mod time;
 pub mod visibility;
 
+pub use allocation::{AllocationReport, AllocationState, AskError};
 pub use amount::{Amount, Cores, Share};
+pub use counts::Counts;
 pub use dynamic::Dynamic;
-pub use fault::{Fault, FaultKind};
-pub use id::{ExecutorId, JobId, Subject, TaskId};
+pub use error::{Code, Error, ErrorKind};
+pub use event::{EventView, Severity};
+pub use id::{ExecutorId, JobId, TaskId, TaskSelector};
 pub use indices::Indices;
 pub use pool::{Pool, PoolError};
+pub use reading::{DeviceProcess, Reading};
 pub use resource::{Address, GPU, Needs, Resources, Shape, counted};
+pub use run::{LogId, ProcessId, Run};
 pub use state::{ExecutorState, Promise, Role, Stream, TaskState};
 pub use time::Time;
 

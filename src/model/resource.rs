@@ -33,10 +33,11 @@ pub type Resources = BTreeMap<String, Vec<Address>>;
 
 /// The size of an executor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Shape {
-    pub resources: BTreeMap<String, u32>,
+    #[serde(rename = "resources")] pub resources: BTreeMap<String, u32>,
     /// `None` where no setting fixes it: the executor then has what its host or manager gives.
-    pub cores: Option<Cores>,
+    #[serde(rename = "cores")] pub cores: Option<Cores>,
 }
 
 impl Shape {
@@ -59,10 +60,11 @@ impl Shape {
 
 /// What one task holds while it runs. Zero amounts are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Needs {
-    pub resources: BTreeMap<String, Amount>,
+    #[serde(rename = "resources")] pub resources: BTreeMap<String, Amount>,
     /// Zero when cores don't hold this task back.
-    pub cores: Cores,
+    #[serde(rename = "cores")] pub cores: Cores,
 }
 
 impl Needs {

@@ -12,18 +12,19 @@ pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[rustfmt::skip]
 pub enum Vendor {
     #[default]
-    Nvidia,
-    Amd,
+    #[serde(rename = "nvidia")] Nvidia,
+    #[serde(rename = "amd")] Amd,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[rustfmt::skip]
 pub struct Visibility {
-    pub vendor: Vendor,
+    #[serde(rename = "vendor")] pub vendor: Vendor,
     /// The UUID to give in place of an address, on a host where CUDA's numbers differ from the driver's.
-    pub uuids: BTreeMap<Address, String>,
+    #[serde(rename = "uuids")] pub uuids: BTreeMap<Address, String>,
 }
 
 impl Visibility {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Clearing, Table, id_of, stat};
-use crate::wire::ProcessId;
+use crate::model::ProcessId;
 
 /// On a task's processes: the executor or the `run` that started them.
 pub const HOLDER: &str = "GPUDECK_HOLDER";
-/// On an executor and its keepers, which clear their own tasks' processes for as long as they live.
+/// On an executor and its supervisors, which clear their own tasks' processes for as long as they live.
 pub const GUARD: &str = "GPUDECK_GUARD";
 pub const TASK: &str = "GPUDECK_TASK";
 

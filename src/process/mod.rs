@@ -17,7 +17,7 @@ pub use daemon::{detached, myself, take_input, take_name};
 pub use marks::{GUARD, HOLDER, Remains, TASK, remains, sweep, task_of, variable};
 pub use signals::{Caught, signal_pipe};
 
-use crate::wire::ProcessId;
+use crate::model::ProcessId;
 
 /// How often to look again while waiting for processes to go.
 pub const GLANCE: Duration = Duration::from_millis(20);

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::io;
 
 use super::words::{addresses, known, request_state};
+use crate::api::{ExecutorView, JobView, RequestView, Snapshot, TaskView};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{Place, places};
 use crate::model::text::{joined, printable};
-use crate::model::{GPU, Time};
-use crate::wire::{EventView, ExecutorView, JobView, RequestView, Severity, Snapshot, TaskView};
+use crate::model::{EventView, GPU, Severity, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum CsvTable {

@@ -3,8 +3,8 @@
 use super::table::{lines, paragraphs, table, titled};
 use super::text::tasks;
 use super::words::{age, gpu_hours, known, run_time, tally, to_the_second};
+use crate::api::{Details, JobView, TaskView};
 use crate::model::{TaskState, Time};
-use crate::wire::{Details, JobView, TaskView};
 
 pub fn details(details: &Details, now: Time) -> String {
     let Details { job, tasks: listed, facts } = details;

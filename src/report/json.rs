@@ -8,9 +8,9 @@ use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter, Serializer};
 
+use crate::api::Snapshot;
 use crate::mirror::alerts::Alert;
 use crate::model::text::printable;
-use crate::wire::Snapshot;
 
 /// What `gpudeck snapshot --format json` prints. A field that the source can't know is null.
 #[derive(Serialize, JsonSchema)]

@@ -2,10 +2,10 @@
 
 use super::table::{paragraphs, table, titled};
 use super::words::{age, known, qualified, request_state, rounded};
+use crate::api::{ExecutorView, Snapshot};
 use crate::mirror::places::{Place, live, owned, spare};
 use crate::model::text::joined;
-use crate::model::{GPU, Time};
-use crate::wire::{ExecutorView, Reading, Snapshot};
+use crate::model::{GPU, Reading, Time};
 
 const BAR: usize = 8;
 const GIB: f64 = (1u64 << 30) as f64;

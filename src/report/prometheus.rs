@@ -8,11 +8,11 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::words::{known, request_state, source_kind};
+use crate::api::{JobView, RequestState, Snapshot};
 use crate::mirror::alerts::{Alert, AlertKind};
 use crate::mirror::places::{Place, live, places};
 use crate::model::text::printable;
 use crate::model::{ExecutorState, TaskState};
-use crate::wire::{JobView, RequestState, Snapshot};
 
 /// The text for the content type `text/plain; version=0.0.4; charset=utf-8`.
 pub fn prometheus(snapshot: &Snapshot, alerts: &[Alert]) -> String {

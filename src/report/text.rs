@@ -5,11 +5,11 @@ use super::table::{lines, paragraphs, table, titled};
 use super::words::{
     addresses, age, gpu_hours, known, noticeable, rounded, run_time, source_kind, tally, to_the_second,
 };
+use crate::api::{JobView, Snapshot, TaskView};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{live, owned, places};
 use crate::model::text::{joined, plural};
 use crate::model::{GPU, TaskState, Time};
-use crate::wire::{JobView, Snapshot, TaskView};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Length {

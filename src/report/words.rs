@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
+use crate::api::{RequestState, SourceKind, TaskView};
 use crate::model::text::{brief, joined};
-use crate::model::{GPU, Resources, TaskState, Time};
-use crate::wire::{Counts, RequestState, SourceKind, TaskView};
+use crate::model::{Counts, GPU, Resources, TaskState, Time};
 
 /// Empty for what is not known.
 pub fn known(value: Option<impl Display>) -> String {

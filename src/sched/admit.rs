@@ -4,27 +4,28 @@ use std::time::Duration;
 
 use super::Sched;
 use super::job::{Job, Kind};
+use crate::api::{Submission, limits};
 use crate::model::text::{brief, plural};
-use crate::model::{Cores, Fault, GPU, Indices, JobId, Needs, Shape, counted};
-use crate::wire::{Counts, GpuTime, JobHistory, JobRecord, ProcessId, Submission, limits};
+use crate::model::{Cores, Counts, Error, GPU, Indices, JobId, Needs, ProcessId, Shape, counted};
+use crate::record::{GpuTime, JobHistory, JobRecord};
 
 /// How much of a command a job's record keeps for show.
 const COMMAND_SHOWN: usize = 400;
 
-fn at_most(what: &str, size: usize, limit: usize) -> Result<(), Fault> {
+fn at_most(what: &str, size: usize, limit: usize) -> Result<(), Error> {
     if size > limit {
-        return Err(Fault::refused(format!("{what} is {size}, above the limit of {limit}")));
+        return Err(Error::refused(format!("{what} is {size}, above the limit of {limit}")));
     }
     Ok(())
 }
 
-fn within_limits(submission: &Submission) -> Result<(), Fault> {
+fn within_limits(submission: &Submission) -> Result<(), Error> {
     let program = &submission.program;
     if program.args.first().is_none_or(|command| command.0.is_empty()) {
-        return Err(Fault::refused("there is no command to run"));
+        return Err(Error::refused("there is no command to run"));
     }
     if let Some(variable) = program.env.iter().find(|variable| variable.name_and_value().is_none()) {
-        return Err(Fault::refused(format!("the variable {:?} is not NAME=value", variable.0)));
+        return Err(Error::refused(format!("the variable {:?} is not NAME=value", variable.0)));
     }
     let words = program.args.iter().chain(&program.inherited).chain(&program.env).map(|text| text.0.as_encoded_bytes());
     at_most(
@@ -35,7 +36,7 @@ fn within_limits(submission: &Submission) -> Result<(), Fault> {
     for word in words.chain(submission.lines.iter().flatten().map(String::as_bytes)) {
         at_most("the size of one argument, variable or line in bytes", word.len(), limits::ARGUMENT)?;
         if word.contains(&0) {
-            return Err(Fault::refused("an argument, variable or line has a NUL byte, which no command can be given"));
+            return Err(Error::refused("an argument, variable or line has a NUL byte, which no command can be given"));
         }
     }
     at_most("the name's size in bytes", submission.name.as_ref().map_or(0, String::len), limits::NAME)?;
@@ -43,15 +44,15 @@ fn within_limits(submission: &Submission) -> Result<(), Fault> {
     at_most("the number of retries", submission.retries as usize, limits::RETRIES as usize)
 }
 
-fn indices(submission: &Submission) -> Result<Indices, Fault> {
+fn indices(submission: &Submission) -> Result<Indices, Error> {
     let indices: Indices = match (&submission.array, &submission.lines) {
-        (Some(_), Some(_)) => return Err(Fault::refused("a job has an array or lines, not both")),
+        (Some(_), Some(_)) => return Err(Error::refused("a job has an array or lines, not both")),
         (Some(array), None) => array.clone(),
         (None, Some(lines)) => (0..lines.len() as u32).into(),
         (None, None) => (0..1).into(),
     };
     if indices.is_empty() {
-        return Err(Fault::refused("the job would have no tasks"));
+        return Err(Error::refused("the job would have no tasks"));
     }
     at_most("the number of tasks", indices.len() as usize, limits::TASKS as usize).map(|()| indices)
 }
@@ -66,21 +67,21 @@ fn shortened(mut text: String, most: usize) -> String {
 
 impl Sched {
     /// The job that a submission would be. Nothing changes until it is stored and `enqueue`d.
-    pub fn admit(&self, submission: &Submission, caller: Option<ProcessId>) -> Result<JobHistory, Fault> {
+    pub fn admit(&self, submission: &Submission, caller: Option<ProcessId>) -> Result<JobHistory, Error> {
         if self.stopping {
-            return Err(Fault::refused("the core is stopping, and takes no new work"));
+            return Err(Error::refused("the core is stopping, and takes no new work"));
         }
         within_limits(submission)?;
         let indices = indices(submission)?;
-        submission.after.iter().try_for_each(|&subject| self.known(subject).map(drop))?;
+        submission.after.iter().try_for_each(|&selector| self.known(selector).map(drop))?;
         let kind =
             Kind { needs: self.needs(submission), time_limit: submission.time_limit_ms.map(Duration::from_millis) };
         if let Some(why) = self.impossible(&kind).filter(|_| !submission.force) {
-            return Err(Fault::refused(why));
+            return Err(Error::refused(why));
         }
         let args: Vec<_> = submission.program.args.iter().map(|arg| arg.0.to_string_lossy()).collect();
         let program = || args[0].rsplit('/').next().unwrap_or_default().to_owned();
-        let command = shlex::try_join(args.iter().map(AsRef::as_ref)).map_err(Fault::refused)?;
+        let command = shlex::try_join(args.iter().map(AsRef::as_ref)).map_err(Error::refused)?;
         let record = JobRecord {
             id: JobId(self.meta.last_job + 1),
             name: shortened(submission.name.clone().unwrap_or_else(program), limits::NAME),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Sched;
 use super::executor::Executor;
-use crate::model::{Address, ExecutorId, GPU, Resources, Share, TaskId, Time};
-use crate::wire::{Reading, Severity, Tie};
+use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Severity, Share, TaskId, Time};
+use crate::record::ExecutorOrigin;
 
 /// At or below this percentage a GPU counts as idle.
 const IDLE: u32 = 2;
@@ -58,7 +58,7 @@ impl Sched {
     }
 
     pub(super) fn devices_of<'a>(&'a self, executor: &'a Executor) -> &'a Devices {
-        if executor.record.tie == Tie::Local { self.own_devices() } else { &executor.devices }
+        if executor.record.launched_by == ExecutorOrigin::Local { self.own_devices() } else { &executor.devices }
     }
 
     pub(super) fn blocked<'a>(&'a self, executor: &'a Executor, name: &str, address: &Address) -> Option<&'a str> {
@@ -68,7 +68,11 @@ impl Sched {
     fn holders(&self, from: Option<ExecutorId>) -> BTreeMap<Address, Vec<(TaskId, Share)>> {
         let owners: Vec<&Executor> = match from {
             Some(id) => self.executors.get(&id).into_iter().collect(),
-            None => self.executors.values().filter(|executor| executor.record.tie == Tie::Local).collect(),
+            None => self
+                .executors
+                .values()
+                .filter(|executor| executor.record.launched_by == ExecutorOrigin::Local)
+                .collect(),
         };
         let held = owners.into_iter().filter_map(|executor| executor.pools.get(GPU)).flat_map(|pool| pool.holders());
         held.map(|(address, holders)| (address.clone(), holders.to_vec())).collect()

@@ -6,9 +6,10 @@ use super::job::Kind;
 use super::queue::Lane;
 use super::roster::Group;
 use super::{Dynamic, Sched};
+use crate::api::limits;
 use crate::model::text::brief;
 use crate::model::{Shape, Time};
-use crate::wire::{Leaving, limits};
+use crate::record::Leaving;
 
 #[derive(Debug, Default)]
 pub struct Ramp {
@@ -26,7 +27,7 @@ impl Sched {
         self.ramp.begun |= !self.queue.lanes.is_empty();
         let backlog = self.demand().any(|(_, _, ready)| ready > 0);
         self.ramp.next = backlog.then(|| self.ramp.next.unwrap_or(self.now + dynamic.backlog));
-        let by_hand = self.executors.count(Group::ByHand);
+        let by_hand = self.executors.count(Group::Manual);
         let max = dynamic.max.unwrap_or(limits::EXECUTORS);
         let wanted = self.needed(dynamic.ratio).max(self.meta.floor).max(by_hand).min(max).max(dynamic.min);
         let old = self.target();

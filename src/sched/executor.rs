@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::devices::Devices;
 use super::job::Kind;
 use super::{Effect, Sched};
-use crate::model::{Cores, ExecutorId, Needs, Pool, Resources, Shape, TaskId, Time};
-use crate::wire::{ExecutorRecord, Leaving, Phase, Run, Standing, Tie};
+use crate::model::{AllocationState, Cores, ExecutorId, Needs, Pool, Resources, Run, Shape, TaskId, Time};
+use crate::record::{ExecutorOrigin, ExecutorRecord, Leaving, Phase};
 
 #[derive(Debug)]
 pub struct Executor {
@@ -32,7 +32,7 @@ pub struct Executor {
     pub dead: bool,
     /// The manager may or may not have taken the request.
     pub doubtful: bool,
-    pub standing: Option<Standing>,
+    pub standing: Option<AllocationState>,
     pub asked_at: Time,
     /// When it was told to exit.
     pub told_at: Option<Time>,
@@ -95,12 +95,17 @@ impl Executor {
     }
 
     pub fn is_awaited(&self) -> bool {
-        self.record.tie == Tie::Local && self.record.phase != Phase::Wanted && !self.connected && !self.dead
+        self.record.launched_by == ExecutorOrigin::Local
+            && self.record.phase != Phase::Wanted
+            && !self.connected
+            && !self.dead
     }
 
     /// A local executor's open link is proof enough that it lives, until it is to be ended.
     pub fn needs_polls(&self) -> bool {
-        self.is_awaited() || self.released || (self.record.tie == Tie::Cluster && self.record.phase != Phase::Wanted)
+        self.is_awaited()
+            || self.released
+            || (self.record.launched_by == ExecutorOrigin::Cluster && self.record.phase != Phase::Wanted)
     }
 
     pub fn lasts_for(&self, kind: &Kind, now: Time) -> bool {
@@ -143,12 +148,12 @@ impl Executor {
 }
 
 impl Sched {
-    pub(super) fn enter(&mut self, tie: Tie, shape: Shape) -> ExecutorId {
+    pub(super) fn enter(&mut self, launched_by: ExecutorOrigin, shape: Shape) -> ExecutorId {
         self.meta.last_executor += 1;
         let id = ExecutorId(self.meta.last_executor);
         let record = ExecutorRecord {
             id,
-            tie,
+            launched_by,
             phase: Phase::Wanted,
             leaving: None,
             shape,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Indices, JobId, Needs, Subject, TaskState, Time};
-use crate::wire::{Counts, JobHistory, JobRecord, Outcome};
+use crate::model::{Counts, Indices, JobId, Needs, TaskSelector, TaskState, Time};
+use crate::record::{JobHistory, JobRecord, Outcome};
 
 /// All that placement needs to know of a task.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ pub struct Job {
     states: [Indices; TaskState::ALL.len()],
     pub(super) tries: BTreeMap<u32, Tries>,
     /// Dependencies that have not succeeded yet.
-    pub(super) unmet: BTreeSet<Subject>,
+    pub(super) unmet: BTreeSet<TaskSelector>,
     pub(super) caller_present: bool,
     /// When its next task began to wait.
     pub(super) waiting_since: Time,

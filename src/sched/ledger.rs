@@ -8,8 +8,9 @@ use std::collections::{BTreeSet, VecDeque};
 use super::executor::Executor;
 use super::roster::Group;
 use super::{Effect, Sched};
-use crate::model::{ExecutorId, Promise, Shape, Time, counted};
-use crate::wire::{Leaving, Phase, Standing, Tie, limits};
+use crate::api::limits;
+use crate::model::{AllocationState, ExecutorId, Promise, Shape, Time, counted};
+use crate::record::{ExecutorOrigin, Leaving, Phase};
 
 /// How long after the tasks' own grace an executor may take to exit before its manager ends it.
 const EXIT_GRACE: std::time::Duration = std::time::Duration::from_secs(10);
@@ -92,11 +93,8 @@ impl Sched {
         });
         let by_cores = shape.cores.and_then(|each| each.fits_in(rules.worker_cores)).map(|count| count as u32);
         let fit = by_devices.chain(by_cores).min().unwrap_or(1);
-        (rules.dynamic.map(|dynamic| dynamic.initial).or(rules.instances)).unwrap_or(if rules.tie == Tie::Local {
-            fit
-        } else {
-            0
-        })
+        (rules.dynamic.map(|dynamic| dynamic.initial).or(rules.instances))
+            .unwrap_or(if rules.launched_by == ExecutorOrigin::Local { fit } else { 0 })
     }
 
     pub(super) fn total(&self, group: Group) -> Shape {
@@ -152,8 +150,9 @@ impl Sched {
                 .executors
                 .members(Group::Requests)
                 .filter(|request| request.is_staying() && !self.unsure.contains(&request.record.id));
-            let order =
-                |one: &Executor| (one.record.phase, one.standing == Some(Standing::Granted), Reverse(one.record.id));
+            let order = |one: &Executor| {
+                (one.record.phase, one.standing == Some(AllocationState::Granted), Reverse(one.record.id))
+            };
             for id in least(requests, order, excess) {
                 self.send_off(id, Leaving::Dismissed, "withdrawn");
             }
@@ -209,7 +208,8 @@ impl Sched {
             self.effects.push(Effect::Exit(id));
         }
         let Some(executor) = self.executors.get(&id) else { return };
-        let (managed, told_at) = (executor.record.tie != Tie::ByHand, executor.told_at.filter(|_| executor.connected));
+        let (managed, told_at) =
+            (executor.record.launched_by != ExecutorOrigin::Manual, executor.told_at.filter(|_| executor.connected));
         if managed && told_at.is_none_or(|told| self.due(told + self.rules.kill_grace + EXIT_GRACE)) {
             self.executors.edit(id, |executor| executor.released = true);
             self.effects.push(Effect::Release(id));
@@ -221,7 +221,7 @@ impl Sched {
         while self.executors.len() < self.target() as usize && outstanding < limits::REQUESTS && self.capped().is_none()
         {
             let shape = self.ledger.wishes.pop_front().unwrap_or_else(|| self.usual.clone());
-            self.enter(self.rules.tie, shape);
+            self.enter(self.rules.launched_by, shape);
             outstanding += 1;
         }
         if !self.ledger.wishes.is_empty() {
@@ -245,8 +245,8 @@ impl Sched {
             // one must get as far as the manager's queue before the next is tried.
             let retry_at = self.ledger.setback.as_ref().map(|setback| setback.retry_at);
             let unproven = |executor: &Executor| match executor.record.phase {
-                Phase::Asking => self.rules.tie == Tie::Cluster || retry_at.is_some(),
-                Phase::Asked => retry_at.is_some() && !matches!(executor.standing, Some(Standing::Waiting(_))),
+                Phase::Asking => self.rules.launched_by == ExecutorOrigin::Cluster || retry_at.is_some(),
+                Phase::Asked => retry_at.is_some() && !matches!(executor.standing, Some(AllocationState::Waiting(_))),
                 _ => false,
             };
             if self.executors.members(Group::Requests).any(unproven)
@@ -255,7 +255,7 @@ impl Sched {
             {
                 return;
             }
-            if self.rules.tie == Tie::Local && !self.grant_locally(id) {
+            if self.rules.launched_by == ExecutorOrigin::Local && !self.grant_locally(id) {
                 refused.insert(shape);
                 continue;
             }

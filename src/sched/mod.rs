@@ -31,10 +31,12 @@ pub use job::Job;
 use roster::Group;
 pub use view::{Backlog, LiveView};
 
-use crate::model::{Address, Cores, Dynamic, ExecutorId, JobId, Needs, Promise, Resources, Shape, TaskId, Time};
-use crate::wire::{
-    AskError, End, EventView, ExecutorRecord, Holding, Leaving, Meta, Reading, Run, Severity, Sighting, Step, Tie,
+use crate::link::{End, Step};
+use crate::model::{
+    Address, AllocationReport, AskError, Cores, Dynamic, EventView, ExecutorId, JobId, Needs, Promise, Reading,
+    Resources, Run, Severity, Shape, TaskId, Time,
 };
+use crate::record::{Assignment, ExecutorOrigin, ExecutorRecord, Leaving, Meta};
 
 /// What is fixed when the core starts.
 #[derive(Clone, Debug)]
@@ -42,7 +44,7 @@ pub struct Rules {
     pub host: String,
     pub manager: String,
     /// `Local` or `Cluster`: the kind of executor that the manager starts.
-    pub tie: Tie,
+    pub launched_by: ExecutorOrigin,
     pub worker: Resources,
     pub worker_cores: Cores,
     /// Whether cores hold back a GPU task that names none.
@@ -78,7 +80,7 @@ pub enum Event {
     /// Telemetry from an executor's host, or from the core's own.
     Readings(Option<ExecutorId>, BTreeMap<Address, Reading>),
     Answered(ExecutorId, Result<(), AskError>),
-    Polled(Promise, Result<Vec<Sighting>, String>),
+    Polled(Promise, Result<Vec<AllocationReport>, String>),
     /// The caller of a `run` is in contact, or no longer.
     Caller(JobId, bool),
     CallerEnded(End),
@@ -92,7 +94,7 @@ pub enum Event {
 pub enum Effect {
     /// For an executor that is not local, the start must be in the store first.
     Start(ExecutorId, Run),
-    Offer(ExecutorId, Run),
+    Prefetch(ExecutorId, Run),
     Revoke(ExecutorId, u64),
     Stop(ExecutorId, TaskId),
     Exit(ExecutorId),
@@ -111,7 +113,7 @@ pub struct Sched {
     meta: Meta,
     now: Time,
     queue: queue::Queue,
-    running: BTreeMap<TaskId, Holding>,
+    running: BTreeMap<TaskId, Assignment>,
     executors: roster::Roster,
     /// The latest that placement had to make.
     claims: Vec<place::Claim>,
@@ -149,7 +151,7 @@ impl Sched {
             Event::Disconnected(id, heard) => self.disconnected(id, heard),
             Event::Readings(id, readings) => self.read(id, readings),
             Event::Answered(id, answer) => self.answered(id, answer),
-            Event::Polled(promise, sightings) => self.polled(promise, sightings),
+            Event::Polled(promise, reports) => self.polled(promise, reports),
             Event::Caller(job, present) => drop(self.queue.edit(job, |job| job.caller_present = present)),
             Event::CallerEnded(end) => self.caller_ended(end),
             Event::CallerGone(job) => self.caller_gone(job),
@@ -184,7 +186,7 @@ impl Sched {
         self.queue.jobs.values()
     }
 
-    pub fn holding(&self, task: TaskId) -> Option<&Holding> {
+    pub fn holding(&self, task: TaskId) -> Option<&Assignment> {
         self.running.get(&task)
     }
 
@@ -200,8 +202,9 @@ impl Sched {
     /// Every local executor that can be had has registered.
     pub fn is_ready(&self) -> bool {
         // One that is making way for another goes in a moment.
-        let is_going =
-            |one: &executor::Executor| one.record.tie == Tie::Local && one.record.leaving == Some(Leaving::Dismissed);
+        let is_going = |one: &executor::Executor| {
+            one.record.launched_by == ExecutorOrigin::Local && one.record.leaving == Some(Leaving::Dismissed)
+        };
         self.devices.is_some() && self.executors.count(Group::Awaited) == 0 && !self.executors.values().any(is_going)
     }
 

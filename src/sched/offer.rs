@@ -6,7 +6,7 @@
 use super::roster::Group;
 use super::{Effect, Sched};
 use crate::model::{ExecutorId, Resources, TaskId, TaskState};
-use crate::wire::Tie;
+use crate::record::ExecutorOrigin;
 
 const MOST: u64 = 64;
 
@@ -42,7 +42,7 @@ impl Sched {
         let Some(id) = taker else { return };
         for task in next.into_iter().skip(self.offers.tasks.len()) {
             let Some(job) = self.job(task.job) else { continue };
-            self.effects.push(Effect::Offer(id, self.next_run(job, task.index, id, Resources::new())));
+            self.effects.push(Effect::Prefetch(id, self.next_run(job, task.index, id, Resources::new())));
             self.offers.tasks.push(task);
             self.offers.to = Some(id);
             self.offers.epoch += 1;
@@ -56,7 +56,7 @@ impl Sched {
         let executor = registered.next().filter(|_| registered.next().is_none() && self.may_place())?;
         let mut heads = self.queue.heads();
         let kind = &self.job(heads.pop_first()?.1)?.kind;
-        if executor.record.tie != Tie::Local
+        if executor.record.launched_by != ExecutorOrigin::Local
             || !self.is_candidate(executor, kind)
             || self.devices_of(executor).any_blocked()
         {

@@ -5,18 +5,19 @@ use std::collections::BTreeSet;
 use super::Sched;
 use super::executor::Executor;
 use super::roster::Group;
+use crate::api::limits;
 use crate::model::text::{plural, some_of};
-use crate::model::{Cores, ExecutorId, Fault, GPU, Shape, TaskId, TaskState, counted};
-use crate::wire::{Leaving, Tie, limits};
+use crate::model::{Cores, Error, ExecutorId, GPU, Shape, TaskId, TaskState, counted};
+use crate::record::{ExecutorOrigin, Leaving};
 
 impl Sched {
-    pub(super) fn check_target(&self, target: u64) -> Result<(), Fault> {
+    pub(super) fn check_target(&self, target: u64) -> Result<(), Error> {
         match self.rules.dynamic.and_then(|dynamic| dynamic.max) {
-            Some(max) if target > max.into() => Err(Fault::refused(format!(
+            Some(max) if target > max.into() => Err(Error::refused(format!(
                 "{target} executors is above dynamicAllocation.maxExecutors, which is {max}"
             ))),
             _ if target > limits::EXECUTORS.into() => {
-                Err(Fault::refused(format!("{target} executors is above the limit of {}", limits::EXECUTORS)))
+                Err(Error::refused(format!("{target} executors is above the limit of {}", limits::EXECUTORS)))
             }
             _ => Ok(()),
         }
@@ -29,20 +30,20 @@ impl Sched {
         self.ledger.forgive();
     }
 
-    pub(super) fn request(&mut self, count: u32, gpus: Option<u32>) -> Result<String, Fault> {
+    pub(super) fn request(&mut self, count: u32, gpus: Option<u32>) -> Result<String, Error> {
         if count == 0 {
-            return Err(Fault::refused("ask for 1 executor or more"));
+            return Err(Error::refused("ask for 1 executor or more"));
         }
         let mut shape = self.rules.executor.clone();
         shape.resources.extend(gpus.map(|gpus| (GPU.to_owned(), gpus)));
         shape.resources.retain(|_, count| *count > 0);
         let (shape, offered) = (self.with_cores(shape), self.rules.worker.get(GPU).map_or(0, Vec::len));
-        if self.rules.tie == Tie::Local && shape.count(GPU) as usize > offered {
+        if self.rules.launched_by == ExecutorOrigin::Local && shape.count(GPU) as usize > offered {
             let (wanted, host) = (counted(shape.count(GPU), GPU), &self.rules.host);
-            return Err(Fault::refused(format!("an executor with {wanted} can never be had: {host} offers {offered}")));
+            return Err(Error::refused(format!("an executor with {wanted} can never be had: {host} offers {offered}")));
         }
         if let Some(why) = self.over_cap(&shape, count, &self.total(Group::Staying)) {
-            return Err(Fault::refused(why));
+            return Err(Error::refused(why));
         }
         // From what there is, and not from a target that is unmet or that busy executors are above.
         let staying = self.executors.count(Group::Staying);
@@ -57,10 +58,10 @@ impl Sched {
         Ok(format!("requested {} with {shape}; the target is {}", plural(count, "executor"), self.target()))
     }
 
-    pub(super) fn retarget(&mut self, count: u32) -> Result<String, Fault> {
+    pub(super) fn retarget(&mut self, count: u32) -> Result<String, Error> {
         self.check_target(count.into())?;
         if let Some(dynamic) = self.rules.dynamic.filter(|dynamic| count < dynamic.min) {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "{count} is below dynamicAllocation.minExecutors, which is {}",
                 dynamic.min
             )));
@@ -73,31 +74,31 @@ impl Sched {
     }
 
     /// The executors, or the requests, that `ids` name.
-    fn resolve(&self, ids: &[String], live: bool) -> Result<BTreeSet<ExecutorId>, Fault> {
+    fn resolve(&self, ids: &[String], live: bool) -> Result<BTreeSet<ExecutorId>, Error> {
         let one = |text: &String| {
-            let id: ExecutorId = text.parse().map_err(Fault::refused)?;
+            let id: ExecutorId = text.parse().map_err(Error::refused)?;
             match self.executors.get(&id).map(Executor::is_live) {
                 Some(found) if found == live => Ok(id),
                 Some(true) => {
-                    Err(Fault::refused(format!("r{id} was granted, and is executor {id}; kill or drain that")))
+                    Err(Error::refused(format!("r{id} was granted, and is executor {id}; kill or drain that")))
                 }
-                Some(false) => Err(Fault::refused(format!("r{id} is still a request; withdraw it"))),
-                None if !live => Err(Fault::unknown(format!("there is no request r{id}"))),
+                Some(false) => Err(Error::refused(format!("r{id} is still a request; withdraw it"))),
+                None if !live => Err(Error::unknown(format!("there is no request r{id}"))),
                 None if self.departed.iter().any(|gone| gone.id == id) => {
-                    Err(Fault::unknown(format!("executor {id} is already gone")))
+                    Err(Error::unknown(format!("executor {id} is already gone")))
                 }
-                None => Err(Fault::unknown(format!("there is no executor {id}"))),
+                None => Err(Error::unknown(format!("there is no executor {id}"))),
             }
         };
         ids.iter().map(one).collect()
     }
 
-    pub(super) fn kill(&mut self, ids: &[String], force: bool, replace: bool) -> Result<String, Fault> {
+    pub(super) fn kill(&mut self, ids: &[String], force: bool, replace: bool) -> Result<String, Error> {
         let ids = self.resolve(ids, true)?;
         let doomed: Vec<TaskId> =
             ids.iter().filter_map(|id| self.executors.get(id)).flat_map(|one| one.tasks.iter().copied()).collect();
         if !force && !doomed.is_empty() {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "{} would die ({}); add --force, or let them finish with `gpudeck executor drain`",
                 plural(doomed.len(), "task"),
                 some_of(doomed.iter())
@@ -111,17 +112,19 @@ impl Sched {
         }
         for &id in &ids {
             let Some(executor) = self.executors.get(&id) else { continue };
-            let (again, tie) = (executor.record.leaving == Some(Leaving::Killed), executor.record.tie);
+            let (again, launched_by) = (executor.record.leaving == Some(Leaving::Killed), executor.record.launched_by);
             let (silent, shape) = (!executor.connected, self.like(&executor.record.shape));
             if executor.is_staying() && !replace {
                 self.lower_target();
-            } else if executor.is_staying() && tie != Tie::ByHand {
+            } else if executor.is_staying() && launched_by != ExecutorOrigin::Manual {
                 self.ledger.wishes.push_back(shape);
             }
             self.put_down(id, TaskState::Lost, &format!("executor {id} was killed by the operator"));
             // Nobody else can vouch for the death of one that was started by hand, or that its
             // manager can't reach. Its tasks are not queued again, so none can run twice.
-            if silent && (tie == Tie::ByHand || (again && force && tie == Tie::Cluster)) {
+            if silent
+                && (launched_by == ExecutorOrigin::Manual || (again && force && launched_by == ExecutorOrigin::Cluster))
+            {
                 self.died(id, None);
             }
         }
@@ -139,16 +142,16 @@ impl Sched {
         );
     }
 
-    pub(super) fn drain(&mut self, ids: &[String]) -> Result<String, Fault> {
+    pub(super) fn drain(&mut self, ids: &[String]) -> Result<String, Error> {
         let ids = self.resolve(ids, true)?;
         ids.iter().for_each(|&id| self.send_off(id, Leaving::Drained, "drained by the operator"));
         Ok(format!("draining {}: each exits, and lowers the target, when it has no task", some_of(ids.iter())))
     }
 
-    pub(super) fn withdraw(&mut self, ids: &[String]) -> Result<String, Fault> {
+    pub(super) fn withdraw(&mut self, ids: &[String]) -> Result<String, Error> {
         let ids = self.resolve(ids, false)?;
         if let Some(id) = ids.intersection(&self.unsure).next() {
-            return Err(Fault::refused(format!("r{id} may have started before the core did; try again in a moment")));
+            return Err(Error::refused(format!("r{id} may have started before the core did; try again in a moment")));
         }
         for &id in &ids {
             if self.executors.get(&id).is_some_and(Executor::is_staying) {
@@ -159,9 +162,9 @@ impl Sched {
         Ok(format!("withdrew {}; the target is {}", some_of(ids.iter().map(|id| id.as_request())), self.target()))
     }
 
-    pub(super) fn shut_down(&mut self, force: bool) -> Result<String, Fault> {
+    pub(super) fn shut_down(&mut self, force: bool) -> Result<String, Error> {
         if !force && !self.running.is_empty() {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "{} would die ({}); add --force, or use `gpudeck core restart`, which keeps them",
                 plural(self.running.len(), "running task"),
                 some_of(self.running.keys())
@@ -171,7 +174,10 @@ impl Sched {
         self.want(0);
         for id in self.ids(|_| true) {
             self.put_down(id, TaskState::Cancelled, "the core was stopped with --force");
-            if self.executors.get(&id).is_some_and(|executor| executor.record.tie == Tie::ByHand && !executor.connected)
+            if self
+                .executors
+                .get(&id)
+                .is_some_and(|executor| executor.record.launched_by == ExecutorOrigin::Manual && !executor.connected)
             {
                 self.died(id, None);
             }
@@ -181,7 +187,7 @@ impl Sched {
 
     /// A local executor with no cores set gets the host's in proportion to its GPUs.
     pub(super) fn with_cores(&self, shape: Shape) -> Shape {
-        if shape.cores.is_some() || self.rules.tie != Tie::Local {
+        if shape.cores.is_some() || self.rules.launched_by != ExecutorOrigin::Local {
             return shape;
         }
         let (all, offered) = (self.rules.worker_cores, self.rules.worker.get(GPU).map_or(0, Vec::len) as u32);

@@ -6,8 +6,8 @@ use super::executor::Executor;
 use super::job::Job;
 use super::roster::Group;
 use super::{Rules, Sched};
-use crate::model::{ExecutorId, JobId, TaskId, Time};
-use crate::wire::{Changes, Counts, ExecutorRecord, Leaving, Meta, Outcome, Phase, Saved, Tie};
+use crate::model::{Counts, ExecutorId, JobId, TaskId, Time};
+use crate::record::{Changes, ExecutorOrigin, ExecutorRecord, Leaving, Meta, Outcome, Phase, Saved};
 
 #[derive(Debug, Default)]
 pub struct Dirty {
@@ -64,11 +64,11 @@ impl Sched {
         }
         ids.into_iter().for_each(|id| sched.link(id));
         if resettled || sched.meta.target.is_none() {
-            let by_hand = sched.executors.count(Group::ByHand);
+            let by_hand = sched.executors.count(Group::Manual);
             sched.meta.floor = 0;
             sched.set_target(sched.first_target() + by_hand);
         }
-        for id in sched.ids(|executor| resettled && executor.record.tie != Tie::ByHand) {
+        for id in sched.ids(|executor| resettled && executor.record.launched_by != ExecutorOrigin::Manual) {
             let may_be_busy = sched.executors[&id].is_live() || sched.unsure.contains(&id);
             let leaving = if may_be_busy { Leaving::Outdated } else { Leaving::Dismissed };
             sched.send_off(id, leaving, "the settings have changed");
@@ -82,7 +82,7 @@ impl Sched {
             return self.departed.push_back(record);
         }
         // The machine may have been renamed, and its GPUs are still the same ones.
-        if record.tie == Tie::Local {
+        if record.launched_by == ExecutorOrigin::Local {
             record.host = self.rules.host.clone();
         }
         self.hosts.acquire(&record);
@@ -95,7 +95,7 @@ impl Sched {
             _ => {}
         }
         // A local executor is given tasks before that is stored, so only it knows what it has.
-        if executor.record.tie == Tie::Local && executor.record.phase != Phase::Wanted {
+        if executor.record.launched_by == ExecutorOrigin::Local && executor.record.phase != Phase::Wanted {
             self.unsure.insert(executor.record.id);
         }
         self.executors.insert(executor);
@@ -153,8 +153,10 @@ impl Sched {
 
     /// Has the store record that remote executors were in contact until now.
     pub fn vouch(&mut self) {
-        self.dirty.meta |=
-            self.executors.values().any(|executor| executor.record.tie != Tie::Local && executor.connected);
+        self.dirty.meta |= self
+            .executors
+            .values()
+            .any(|executor| executor.record.launched_by != ExecutorOrigin::Local && executor.connected);
     }
 
     pub fn counts(&self) -> Counts {

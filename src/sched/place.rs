@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use super::executor::Executor;
 use super::job::{Job, Kind};
 use super::{Effect, Sched};
-use crate::model::{Address, Cores, ExecutorId, GPU, JobId, Pool, Resources, Share, TaskId, TaskState};
-use crate::wire::{Holding, Run};
+use crate::model::{Address, Cores, ExecutorId, GPU, JobId, Pool, Resources, Run, Share, TaskId, TaskState};
+use crate::record::Assignment;
 
 /// Only this many kinds of task hold claims at once. A later one gets its claim as it moves up.
 const CLAIMS: usize = 4;
@@ -76,7 +76,7 @@ impl Sched {
             return false;
         };
         let run = self.next_run(job, index, executor, addresses);
-        let held = self.hold(Holding { run: run.clone(), executor, stopping: None });
+        let held = self.hold(Assignment { run: run.clone(), executor, stopping: None });
         if held {
             let effect = if self.is_with_caller(run.task, executor) { Effect::Grant } else { Effect::Start };
             self.effects.push(effect(executor, run));

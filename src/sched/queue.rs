@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::job::{Job, Kind, Turn};
-use crate::model::{JobId, Subject, TaskState};
-use crate::wire::{Counts, Outcome};
+use crate::model::{Counts, JobId, TaskSelector, TaskState};
+use crate::record::Outcome;
 
 /// The work of one kind.
 #[derive(Debug, Default)]
@@ -23,7 +23,7 @@ pub struct Queue {
     pub lanes: BTreeMap<Arc<Kind>, Lane>,
     /// Every job with a pending task, ready or not.
     pub waiting: BTreeSet<Turn>,
-    dependants: BTreeMap<Subject, Vec<JobId>>,
+    dependants: BTreeMap<TaskSelector, Vec<JobId>>,
     /// Of all stored tasks, those of jobs no longer in memory included.
     pub counts: Counts,
     /// Jobs whose record differs from the stored one.
@@ -100,15 +100,15 @@ impl Queue {
 
     /// Whether it succeeded, or `None` while that is open. A job that is not in memory has ended,
     /// and had it failed, its dependants would have ended with it.
-    pub fn verdict(&self, subject: Subject) -> Option<bool> {
-        let counts = self.jobs.get(&subject.job).map_or_else(Counts::default, |job| job.counts(subject.index));
+    pub fn verdict(&self, selector: TaskSelector) -> Option<bool> {
+        let counts = self.jobs.get(&selector.job).map_or_else(Counts::default, |job| job.counts(selector.index));
         (counts.unsuccessful() > 0 || counts.unfinished() == 0).then_some(counts.unsuccessful() == 0)
     }
 
     /// Holds a job back until its open dependencies are decided. Returns one that has failed.
-    pub fn link(&mut self, id: JobId) -> Option<Subject> {
+    pub fn link(&mut self, id: JobId) -> Option<TaskSelector> {
         let job = self.jobs.get(&id)?;
-        let verdicts: Vec<(Subject, Option<bool>)> =
+        let verdicts: Vec<(TaskSelector, Option<bool>)> =
             job.record.after.iter().map(|&on| (on, self.verdict(on))).collect();
         for &(on, _) in verdicts.iter().filter(|(_, verdict)| verdict.is_none()) {
             if self.edit(id, |job| job.unmet.insert(on)) == Some(true) {
@@ -119,11 +119,11 @@ impl Queue {
     }
 
     /// Lifts the dependencies that `outcome` decided. Returns the jobs that can now never run.
-    pub fn unlink(&mut self, outcome: &Outcome) -> Vec<(JobId, Subject)> {
-        let task = |index: u32| Subject::from(outcome.job.task(index));
+    pub fn unlink(&mut self, outcome: &Outcome) -> Vec<(JobId, TaskSelector)> {
+        let task = |index: u32| TaskSelector::from(outcome.job.task(index));
         let tasks =
             outcome.indices.ranges().flat_map(|range| self.dependants.range(task(range.start)..task(range.end)));
-        let touched: Vec<Subject> =
+        let touched: Vec<TaskSelector> =
             tasks.chain(self.dependants.get_key_value(&outcome.job.into())).map(|(&on, _)| on).collect();
         let mut doomed = Vec::new();
         for on in touched {

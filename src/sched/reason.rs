@@ -9,8 +9,8 @@ use super::roster::Group;
 use super::runs::named;
 use super::sighting::FAILURES;
 use crate::model::text::{brief, plural, some_of};
-use crate::model::{Amount, GPU, Share, TaskId, TaskState, counted};
-use crate::wire::{Phase, Standing, Tie};
+use crate::model::{AllocationState, Amount, GPU, Share, TaskId, TaskState, counted};
+use crate::record::{ExecutorOrigin, Phase};
 
 /// For each kind of task that could start, the first in line and why it doesn't.
 pub struct Reasons<'a>(BTreeMap<&'a Kind, (TaskId, String)>);
@@ -133,14 +133,14 @@ impl Sched {
     pub(super) fn request_reason(&self, request: &Executor) -> String {
         let (record, manager) = (&request.record, &self.rules.manager);
         match (record.phase, &request.standing) {
-            (Phase::Wanted, _) => (record.tie == Tie::Local)
+            (Phase::Wanted, _) => (record.launched_by == ExecutorOrigin::Local)
                 .then(|| self.local_grant(record).err())
                 .flatten()
                 .or_else(|| self.hindrance())
                 .unwrap_or_else(|| format!("about to be put to {manager}")),
-            (_, Some(Standing::Waiting(words))) => words.clone(),
+            (_, Some(AllocationState::Waiting(words))) => words.clone(),
             (_, Some(_)) => "granted; the executor is starting".into(),
-            (_, None) if record.tie == Tie::Local => "granted; the executor is starting".into(),
+            (_, None) if record.launched_by == ExecutorOrigin::Local => "granted; the executor is starting".into(),
             (_, None) if request.doubtful => format!("{manager} may not have received it; looking for it there"),
             (_, None) => format!("put to {manager}, which has not listed it yet"),
         }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Sched;
 use super::roster::Group;
+use crate::link::{Findings, Hello, Step};
 use crate::model::text::{joined, plural};
-use crate::model::{Address, Amount, ExecutorId, GPU, Pool, Resources, Shape, Share, TaskId, Time, counted};
-use crate::wire::{ExecutorRecord, Findings, Hello, Leaving, Phase, Severity, Step, Tie};
+use crate::model::{Address, Amount, ExecutorId, GPU, Pool, Resources, Severity, Shape, Share, TaskId, Time, counted};
+use crate::record::{ExecutorOrigin, ExecutorRecord, Leaving, Phase};
 
 /// Executors' addresses by host and resource, and their GPUs by UUID where that is known.
 #[derive(Debug, Default)]
@@ -77,7 +78,7 @@ impl Sched {
             let free: Pool<ExecutorId> =
                 found.iter().filter(|address| self.rival(record, name, address).is_none()).collect();
             let healthy = |address: &Address| {
-                record.tie != Tie::Local
+                record.launched_by != ExecutorOrigin::Local
                     || self.own_devices().get(name, address).is_none_or(|device| device.blocked.is_none())
             };
             let amount = Amount::whole(count);
@@ -85,7 +86,7 @@ impl Sched {
                 let short = format!("{} has {} of {} free", record.host, free.free().count(), counted(count, name));
                 let taken =
                     found.iter().filter_map(|at| Some(format!("{at} is held by {}", self.rival(record, name, at)?)));
-                return Err(if record.tie == Tie::Local {
+                return Err(if record.launched_by == ExecutorOrigin::Local {
                     short
                 } else {
                     format!("{short} ({})", joined(taken.take(8), ", "))
@@ -100,7 +101,8 @@ impl Sched {
     pub(super) fn local_grant(&self, record: &ExecutorRecord) -> Result<Resources, String> {
         let picked = self.pick(record, &self.rules.worker)?;
         if let Some(needed) = self.rules.executor.cores {
-            let here = self.executors.members(Group::Begun).filter(|other| other.record.tie == Tie::Local);
+            let here =
+                self.executors.members(Group::Begun).filter(|other| other.record.launched_by == ExecutorOrigin::Local);
             let free =
                 here.fold(self.rules.worker_cores, |free, other| free - other.record.shape.cores.unwrap_or_default());
             if free < needed {
@@ -167,8 +169,8 @@ impl Sched {
             return Err(why);
         }
         let target = self.target().max(self.executors.len() as u32) + 1;
-        self.check_target(target.into()).map_err(|fault| fault.message)?;
-        let id = self.enter(Tie::ByHand, shape);
+        self.check_target(target.into()).map_err(|error| error.message)?;
+        let id = self.enter(ExecutorOrigin::Manual, shape);
         self.induct(id, hello).inspect_err(|_| self.bury(id))?;
         self.set_target(target);
         Ok(id)
@@ -176,13 +178,16 @@ impl Sched {
 
     fn induct(&mut self, id: ExecutorId, hello: &Hello) -> Result<ExecutorId, String> {
         let mut record = self.executor(id).cloned().ok_or("no such request")?;
-        match (&hello.found, record.tie) {
-            (None, Tie::Local) => {}
-            (Some(Findings { resources, shape, cards, isolated, .. }), Tie::Cluster | Tie::ByHand) => {
+        match (&hello.found, record.launched_by) {
+            (None, ExecutorOrigin::Local) => {}
+            (
+                Some(Findings { resources, shape, cards, isolated, .. }),
+                ExecutorOrigin::Cluster | ExecutorOrigin::Manual,
+            ) => {
                 (record.host, record.cards, record.isolated) = (hello.host.clone(), cards.clone(), *isolated);
                 record.shape = Shape { cores: shape.cores, ..record.shape };
-                record.resources = self.pick(&record, resources).map_err(|short| match record.tie {
-                    Tie::Cluster => format!(
+                record.resources = self.pick(&record, resources).map_err(|short| match record.launched_by {
+                    ExecutorOrigin::Cluster => format!(
                         "{short}; {} is not isolating devices, and a card is never booked twice",
                         self.rules.manager
                     ),

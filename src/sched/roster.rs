@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::executor::Executor;
 use crate::model::{Cores, ExecutorId, GPU, Needs, Shape, Share, Time};
-use crate::wire::{Phase, Tie};
+use crate::record::{ExecutorOrigin, Phase};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Group {
@@ -15,7 +15,7 @@ pub enum Group {
     Requests,
     /// Put to the manager, or further on.
     Begun,
-    ByHand,
+    Manual,
     Awaited,
     Polled,
     /// Serving, and goes when it has no task.
@@ -50,7 +50,7 @@ struct Filing {
 
 impl Filing {
     fn of(one: &Executor) -> Self {
-        let (by_hand, staying) = (one.record.tie == Tie::ByHand, one.is_staying());
+        let (by_hand, staying) = (one.record.launched_by == ExecutorOrigin::Manual, one.is_staying());
         let serving = one.is_live() && staying;
         let winding = serving && one.record.leaving.is_some();
         let mut groups = [false; GROUPS];
@@ -59,7 +59,7 @@ impl Filing {
             (Group::Serving, serving),
             (Group::Requests, !one.is_live()),
             (Group::Begun, one.record.phase != Phase::Wanted),
-            (Group::ByHand, by_hand && staying),
+            (Group::Manual, by_hand && staying),
             (Group::Awaited, one.is_awaited()),
             (Group::Polled, one.needs_polls()),
             (Group::Winding, winding),
@@ -68,7 +68,7 @@ impl Filing {
             (Group::Surplus, serving && !winding && one.surplus),
             (Group::Unreleased, !staying && !one.released),
             (Group::Silent, by_hand && !one.connected && one.is_idle()),
-            (Group::Absent, one.record.tie != Tie::Local && !one.connected && !one.is_idle()),
+            (Group::Absent, one.record.launched_by != ExecutorOrigin::Local && !one.connected && !one.is_idle()),
             (Group::Straying, !one.strays.is_empty() || !one.squeezed.is_empty()),
         ] {
             groups[group as usize] = member;

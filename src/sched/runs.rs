@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::roster::Group;
 use super::{Effect, Sched};
+use crate::link::{Cause, End, Step};
 use crate::model::text::brief;
-use crate::model::{ExecutorId, Indices, JobId, Subject, TaskId, TaskState, Time};
-use crate::wire::{Attempt, Cause, End, Holding, Outcome, Run, Severity, Step, Tie};
+use crate::model::{ExecutorId, Indices, JobId, Run, Severity, TaskId, TaskSelector, TaskState, Time};
+use crate::record::{Assignment, Attempt, ExecutorOrigin, Outcome};
 
 const SPENT_KEPT: usize = 1000;
 
@@ -22,13 +23,13 @@ pub struct Fate {
     pub repeatable: bool,
 }
 
-pub fn named(subject: Subject) -> String {
-    format!("{} {subject}", if subject.index.is_some() { "task" } else { "job" })
+pub fn named(selector: TaskSelector) -> String {
+    format!("{} {selector}", if selector.index.is_some() { "task" } else { "job" })
 }
 
 impl Sched {
     /// Books a pending task as running. False if its addresses are not to be had.
-    pub(super) fn hold(&mut self, holding: Holding) -> bool {
+    pub(super) fn hold(&mut self, holding: Assignment) -> bool {
         let (task, id, now) = (holding.run.task, holding.executor, self.now);
         let Some(job) = self.queue.jobs.get(&task.job) else { return false };
         if self.executors.edit(id, |executor| executor.book(task, &job.kind.needs, &holding.run.addresses))
@@ -47,14 +48,17 @@ impl Sched {
     }
 
     /// Frees a running task's addresses and makes it pending, as if it had never started.
-    pub(super) fn unhold(&mut self, task: TaskId) -> Option<Holding> {
+    pub(super) fn unhold(&mut self, task: TaskId) -> Option<Assignment> {
         let holding = self.running.remove(&task)?;
         let needs = &self.queue.jobs.get(&task.job)?.kind.needs;
         self.executors.edit(holding.executor, |executor| {
             executor.unbook(task, needs, &holding.run.addresses);
             executor.idle_since = self.now;
-            let devices =
-                if executor.record.tie == Tie::Local { self.devices.as_mut() } else { Some(&mut executor.devices) };
+            let devices = if executor.record.launched_by == ExecutorOrigin::Local {
+                self.devices.as_mut()
+            } else {
+                Some(&mut executor.devices)
+            };
             devices.into_iter().for_each(|devices| devices.vacated(&holding.run.addresses));
         });
         self.queue.edit(task.job, |job| job.set(&(task.index..task.index + 1).into(), TaskState::Pending));
@@ -64,7 +68,7 @@ impl Sched {
 
     /// A task that its executor never received goes back to the queue, unless it was to stop.
     pub(super) fn take_back(&mut self, task: TaskId) {
-        if let Some(Holding { stopping: Some((state, reason)), .. }) = self.unhold(task) {
+        if let Some(Assignment { stopping: Some((state, reason)), .. }) = self.unhold(task) {
             self.mark(task.job, (task.index..task.index + 1).into(), state, reason);
         }
     }
@@ -72,7 +76,7 @@ impl Sched {
     /// Whether its processes are the children of a `run` on this host, and not the executor's.
     pub(super) fn is_with_caller(&self, task: TaskId, id: ExecutorId) -> bool {
         self.job(task.job).is_some_and(|job| job.record.caller.is_some())
-            && self.executor(id).is_some_and(|record| record.tie == Tie::Local)
+            && self.executor(id).is_some_and(|record| record.launched_by == ExecutorOrigin::Local)
     }
 
     pub(super) fn stop(&mut self, task: TaskId, state: TaskState, reason: &str) {
@@ -89,16 +93,16 @@ impl Sched {
 
     /// The booking that an executor's report of `run` stands for, taken off the books. A pending
     /// task has none if it was started by an offer, or by a core that died before storing that.
-    fn claim_report(&mut self, id: ExecutorId, run: &Run) -> Option<Holding> {
+    fn claim_report(&mut self, id: ExecutorId, run: &Run) -> Option<Assignment> {
         let job = self.job(run.task.job)?;
         match self.running.get(&run.task) {
             Some(holding) if holding.executor == id && holding.run.is(run) => {
-                self.unhold(run.task).map(|holding| Holding { run: run.clone(), ..holding })
+                self.unhold(run.task).map(|holding| Assignment { run: run.clone(), ..holding })
             }
             Some(_) => None,
             None => (job.state(run.task.index) == Some(TaskState::Pending)
                 && run.attempt > self.last_attempt(job, run.task.index, id))
-            .then(|| Holding { run: run.clone(), executor: id, stopping: None }),
+            .then(|| Assignment { run: run.clone(), executor: id, stopping: None }),
         }
     }
 
@@ -122,6 +126,7 @@ impl Sched {
                     self.conclude(holding, end);
                 }
             }
+            Step::Declined(run, _) => self.take_back(run.task),
             Step::Started(run) => {
                 let held = self.claim_report(id, &run).map(|holding| self.hold(holding));
                 if held == Some(true) {
@@ -183,7 +188,7 @@ impl Sched {
         }
     }
 
-    fn conclude(&mut self, holding: Holding, end: End) {
+    fn conclude(&mut self, holding: Assignment, end: End) {
         let limit = self.job(holding.run.task.job).and_then(|job| job.record.time_limit).unwrap_or_default();
         let (state, reason) = match end.cause {
             Cause::Exit if end.code == 0 => (TaskState::Succeeded, None),
@@ -194,15 +199,15 @@ impl Sched {
             Cause::Stopped => (TaskState::Cancelled, Some("cancelled".into())),
             Cause::Abandoned(why) => (TaskState::Lost, Some(format!("lost with executor {}: {why}", holding.executor))),
         };
-        if let Some(fault) = end.log_fault {
-            self.note(Severity::Warning, format!("the log of task {} is incomplete: {fault}", holding.run.task));
+        if let Some(error) = end.log_error {
+            self.note(Severity::Warning, format!("the log of task {} is incomplete: {error}", holding.run.task));
         }
         let at = self.now.min(holding.run.started + Duration::from_millis(end.lasted_ms));
         self.finish(holding, Fate { state, reason, exit_code: Some(end.code), at, repeatable: true });
     }
 
-    fn finish(&mut self, holding: Holding, mut fate: Fate) {
-        let Holding { run, executor, stopping } = holding;
+    fn finish(&mut self, holding: Assignment, mut fate: Fate) {
+        let Assignment { run, executor, stopping } = holding;
         let Some(job) = self.job(run.task.job) else { return };
         if let Some((state, reason)) = stopping.filter(|_| fate.state != TaskState::Succeeded) {
             fate = Fate { state, reason: Some(reason), repeatable: false, ..fate };
@@ -242,7 +247,7 @@ impl Sched {
     }
 
     /// The end of a job's pending tasks, because what it was to follow did not succeed.
-    pub(super) fn doom(&self, id: JobId, on: Subject) -> Outcome {
+    pub(super) fn doom(&self, id: JobId, on: TaskSelector) -> Outcome {
         let pending = self.job(id).map(|job| job.tasks(TaskState::Pending).clone()).unwrap_or_default();
         let reason = format!("it was to follow {}, which did not succeed", named(on));
         Outcome::of_many(id, pending, TaskState::Cancelled, self.now, Some(reason))

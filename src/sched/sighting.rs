@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::ledger::Setback;
 use super::{Effect, Sched};
 use crate::model::text::brief;
-use crate::model::{ExecutorId, GPU, Promise, TaskState};
-use crate::wire::{AskError, Leaving, Phase, Severity, Sighting, Standing, Tie};
+use crate::model::{AllocationReport, AllocationState, AskError, ExecutorId, GPU, Promise, Severity, TaskState};
+use crate::record::{ExecutorOrigin, Leaving, Phase};
 
 /// How long a call that was cut short may still take effect.
 const SETTLING: Duration = Duration::from_secs(10);
@@ -33,10 +33,10 @@ impl Sched {
         }
     }
 
-    pub(super) fn polled(&mut self, promise: Promise, sightings: Result<Vec<Sighting>, String>) {
+    pub(super) fn polled(&mut self, promise: Promise, reports: Result<Vec<AllocationReport>, String>) {
         self.ledger.promise = Some(promise);
-        let sightings = match sightings {
-            Ok(sightings) => sightings,
+        let reports = match reports {
+            Ok(reports) => reports,
             Err(error) => {
                 if self.ledger.unreachable.is_none() {
                     self.note(Severity::Warning, format!("{} can't be reached: {error}", self.rules.manager));
@@ -47,10 +47,12 @@ impl Sched {
             }
         };
         self.ledger.unreachable = None;
-        let mut seen: BTreeMap<ExecutorId, Sighting> = sightings.into_iter().map(|one| (one.id, one)).collect();
-        for id in self.ids(|executor| executor.record.tie != Tie::ByHand && executor.record.phase != Phase::Wanted) {
+        let mut seen: BTreeMap<ExecutorId, AllocationReport> = reports.into_iter().map(|one| (one.id, one)).collect();
+        for id in self.ids(|executor| {
+            executor.record.launched_by != ExecutorOrigin::Manual && executor.record.phase != Phase::Wanted
+        }) {
             match seen.remove(&id) {
-                Some(sighting) => self.sighted(sighting),
+                Some(report) => self.sighted(report),
                 None => self.missed(id, promise),
             }
         }
@@ -59,8 +61,8 @@ impl Sched {
         self.effects.extend(seen.into_keys().map(Effect::Release));
     }
 
-    fn sighted(&mut self, sighting: Sighting) {
-        let Sighting { id, origin, standing } = sighting;
+    fn sighted(&mut self, report: AllocationReport) {
+        let AllocationReport { id, origin, standing } = report;
         self.executors.edit(id, |executor| {
             if executor.record.origin.replace(origin.clone()) != Some(origin) {
                 self.dirty.executors.insert(id);
@@ -73,8 +75,8 @@ impl Sched {
         let Some(executor) = self.executors.get(&id) else { return };
         match standing {
             // Its last messages may still be on their way.
-            Standing::Ended(_) if executor.connected => {}
-            Standing::Ended(words) => {
+            AllocationState::Ended(_) if executor.connected => {}
+            AllocationState::Ended(words) => {
                 self.effects.push(Effect::Release(id));
                 self.vanished(id, words);
             }
@@ -94,9 +96,9 @@ impl Sched {
             _ => Duration::ZERO,
         };
         if executor.heard + patience <= self.now {
-            let words = match (&executor.standing, executor.record.tie) {
-                (Some(Standing::Ended(words)), _) => words.clone(),
-                (_, Tie::Local) => "its process is gone".into(),
+            let words = match (&executor.standing, executor.record.launched_by) {
+                (Some(AllocationState::Ended(words)), _) => words.clone(),
+                (_, ExecutorOrigin::Local) => "its process is gone".into(),
                 _ => format!("{} no longer has it", self.rules.manager),
             };
             // It may yet turn up, and must then be given back.
@@ -144,7 +146,7 @@ impl Sched {
     pub(super) fn goodbye(&mut self, id: ExecutorId) {
         let Some(executor) = self.executors.get(&id) else { return };
         // It reported every task that it had, so the rest never reached it.
-        let (tasks, by_hand) = (executor.tasks.clone(), executor.record.tie == Tie::ByHand);
+        let (tasks, by_hand) = (executor.tasks.clone(), executor.record.launched_by == ExecutorOrigin::Manual);
         for task in tasks.into_iter().filter(|&task| !self.is_with_caller(task, id)).collect::<Vec<_>>() {
             self.take_back(task);
         }
@@ -169,15 +171,17 @@ impl Sched {
         // An executor that has waited out its core exits, and results that it held go with it. A
         // local one leaves them in a file. It may have lost contact a heartbeat before the core did.
         let patience = self.rules.orphan_timeout - self.rules.heartbeat_timeout.min(self.rules.orphan_timeout / 2);
-        let may_have_finished = executor.record.tie != Tie::Local && executor.heard + patience <= self.now;
+        let may_have_finished =
+            executor.record.launched_by != ExecutorOrigin::Local && executor.heard + patience <= self.now;
         let doubt = if may_have_finished {
             "; it was out of contact, so the task may have finished: check, then retry"
         } else {
             ""
         };
         let reason = format!("lost with executor {id}: {words}{doubt}");
-        let (staying, tie) = (executor.is_staying(), executor.record.tie);
-        let lowers = staying && (tie == Tie::ByHand || executor.record.leaving == Some(Leaving::Drained));
+        let (staying, launched_by) = (executor.is_staying(), executor.record.launched_by);
+        let lowers =
+            staying && (launched_by == ExecutorOrigin::Manual || executor.record.leaving == Some(Leaving::Drained));
         for task in executor.tasks.clone() {
             if self.is_with_caller(task, id) {
                 self.stop(task, TaskState::Lost, &reason);
@@ -213,7 +217,7 @@ impl Sched {
         let mut record = executor.record;
         self.hosts.release(&record);
         self.unsure.remove(&id);
-        if record.leaving.is_none() && record.tie != Tie::ByHand {
+        if record.leaving.is_none() && record.launched_by != ExecutorOrigin::Manual {
             self.ledger.wishes.push_front(self.like(&record.shape));
         }
         (record.phase, record.ended_at) = (Phase::Gone, Some(self.now));

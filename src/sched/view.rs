@@ -7,13 +7,14 @@ use super::executor::Executor;
 use super::job::{Job, Tries};
 use super::reason::Reasons;
 use super::roster::Group;
-use crate::model::text::brief;
-use crate::model::{ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
-use crate::wire::{
-    AddressView, DriverView, DynamicView, ExecutorRecord, ExecutorView, Holding, JobRecord, JobView, Leaving,
-    RequestState, RequestView, Selection, Snapshot, SourceView, SpareView, Standing, Summary, TaskView, Tie, Usage,
-    WorkerView, hours,
+use crate::api::{
+    AddressView, DriverView, DynamicView, ExecutorView, JobView, RequestState, RequestView, Selection, Snapshot,
+    SourceView, SpareView, Summary, TaskView, Usage, WorkerView,
 };
+use crate::model::text::brief;
+use crate::model::{AllocationState, ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
+use crate::record::{Assignment, ExecutorOrigin, ExecutorRecord, JobRecord, Leaving};
+use crate::view::hours;
 
 /// A job's pending tasks, still as ranges: a million rows take too long to make on the core's thread.
 #[derive(Debug)]
@@ -35,7 +36,7 @@ impl Backlog {
                 None => reason.clone(),
             };
             let attempts = tries.map_or(0, |tries| tries.attempts);
-            TaskView { attempts, ..self.record.task_view(index, TaskState::Pending, Some(reason)) }
+            TaskView { attempts, ..crate::view::task(&self.record, index, TaskState::Pending, Some(reason)) }
         })
     }
 }
@@ -126,8 +127,8 @@ impl Sched {
     }
 
     /// The GPU seconds of attempts that are still running.
-    fn accruing<'a>(&self, holdings: impl Iterator<Item = &'a Holding>) -> f64 {
-        let each = |holding: &Holding| {
+    fn accruing<'a>(&self, holdings: impl Iterator<Item = &'a Assignment>) -> f64 {
+        let each = |holding: &Assignment| {
             let gpus = self.job(holding.run.task.job).map_or(0.0, |job| job.kind.needs.gpus().as_f64());
             gpus * self.now.since(holding.run.started).as_secs_f64()
         };
@@ -141,7 +142,7 @@ impl Sched {
             waiting: (!pending.is_empty()).then(|| pending.abridged(4)),
             reason: (!pending.is_empty()).then(|| self.job_reasons(job, reasons).0),
             gpu_hours_held: Some(hours(job.record.gpu_time.held + self.accruing(running))),
-            ..job.record.view()
+            ..crate::view::job(&job.record)
         }
     }
 
@@ -212,8 +213,8 @@ impl Sched {
 
     fn request_view(&self, request: &Executor) -> RequestView {
         let record = &request.record;
-        let local = record.tie == Tie::Local;
-        let granted = request.standing == Some(Standing::Granted) || request.is_awaited();
+        let local = record.launched_by == ExecutorOrigin::Local;
+        let granted = request.standing == Some(AllocationState::Granted) || request.is_awaited();
         RequestView {
             id: record.id.as_request(),
             state: if granted { RequestState::Starting } else { RequestState::Pending },
@@ -255,19 +256,19 @@ impl Sched {
     }
 
     /// What is running now, for the timeline.
-    pub fn holdings(&self) -> impl Iterator<Item = (&JobRecord, &Holding)> {
+    pub fn holdings(&self) -> impl Iterator<Item = (&JobRecord, &Assignment)> {
         self.running.values().filter_map(|holding| Some((&self.job(holding.run.task.job)?.record, holding)))
     }
 }
 
-fn running_view(job: &Job, holding: &Holding) -> TaskView {
+fn running_view(job: &Job, holding: &Assignment) -> TaskView {
     let reason = holding.stopping.as_ref().map(|(_, why)| format!("stopping: {why}"));
     TaskView {
         executor: Some(holding.executor.to_string()),
         addresses: Some(holding.run.addresses.clone()),
         attempts: holding.run.attempt,
         started_at: Some(holding.run.started),
-        ..job.record.task_view(holding.run.task.index, TaskState::Running, reason)
+        ..crate::view::task(&job.record, holding.run.task.index, TaskState::Running, reason)
     }
 }
 

@@ -25,10 +25,11 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Handle, callers};
+use crate::api::READ_ONLY_HEADER;
 use crate::channel;
 use crate::config::Home;
-use crate::model::{Fault, FaultKind, Role};
-use crate::wire::{PROTOCOL, PROTOCOL_HEADER, READ_ONLY_HEADER};
+use crate::link::{PROTOCOL, PROTOCOL_HEADER};
+use crate::model::{Error, ErrorKind, Role};
 
 const FOLDER: &str = "tls";
 const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -75,22 +76,22 @@ pub async fn gate(
     State((door, need)): State<(Door, Need)>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Fault> {
+) -> Result<Response, Error> {
     let who = admit(&door, need, request.headers())?;
     request.extensions_mut().insert(who);
     Ok(next.run(request).await)
 }
 
-pub fn mismatch(theirs: &str) -> Fault {
-    Fault::refused(format!(
+pub fn mismatch(theirs: &str) -> Error {
+    Error::refused(format!(
         "version mismatch: the core (gpudeck {}) speaks protocol {PROTOCOL}, and this program {theirs}; use one build for both",
         env!("CARGO_PKG_VERSION")
     ))
 }
 
-fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Fault> {
+fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Error> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let forbidden = |why: String| Fault::new(FaultKind::Forbidden, why);
+    let forbidden = |why: String| Error::new(ErrorKind::Forbidden, why);
     let mut who = Who::Owner;
     if let Some(tokens) = &door.0 {
         let given = header(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
@@ -115,8 +116,8 @@ fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Fault> {
 }
 
 /// The file's text, made first if it is missing.
-fn kept(path: &Path, make: impl FnOnce() -> Result<String, Fault>) -> Result<String, Fault> {
-    let unusable = |error: std::io::Error| Fault::refused(format!("cannot use {}: {error}", path.display()));
+fn kept(path: &Path, make: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
+    let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", path.display()));
     if !path.try_exists().map_err(unusable)? {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(unusable)?;
         file.write_all(make()?.as_bytes()).and_then(|()| file.as_file().sync_all()).map_err(unusable)?;
@@ -134,16 +135,16 @@ pub struct Tcp {
 
 impl Tcp {
     /// Makes the certificate and the tokens on first use. `names` are for clients that check them.
-    pub async fn bind(home: &Home, address: &str, mut names: Vec<String>) -> Result<Self, Fault> {
+    pub async fn bind(home: &Home, address: &str, mut names: Vec<String>) -> Result<Self, Error> {
         let refused =
-            |error: std::io::Error| Fault::refused(format!("cannot listen on {address} (core.listen): {error}"));
+            |error: std::io::Error| Error::refused(format!("cannot listen on {address} (core.listen): {error}"));
         let listener = TcpListener::bind(address).await.map_err(refused)?;
         let (address, folder) = (listener.local_addr().map_err(refused)?, home.private(FOLDER)?);
         let broken = |error: &dyn std::fmt::Display| {
-            Fault::refused(format!("{}: {error}; remove that folder for new keys", folder.display()))
+            Error::refused(format!("{}: {error}; remove that folder for new keys", folder.display()))
         };
         let key =
-            kept(&folder.join("key.pem"), || Ok(rcgen::KeyPair::generate().map_err(Fault::failed)?.serialize_pem()))?;
+            kept(&folder.join("key.pem"), || Ok(rcgen::KeyPair::generate().map_err(Error::failed)?.serialize_pem()))?;
         names.extend(["localhost".into(), IpAddr::from([127, 0, 0, 1]).to_string()]);
         let certificate = kept(&folder.join("certificate.pem"), || {
             let signed =
@@ -154,7 +155,7 @@ impl Tcp {
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| broken(&error))?;
         let mint = || {
             let mut secret = [0; 32];
-            getrandom::fill(&mut secret).map_err(Fault::failed)?;
+            getrandom::fill(&mut secret).map_err(Error::failed)?;
             Ok(format!("{}.{}\n", BASE64_URL_SAFE_NO_PAD.encode(secret), BASE64_URL_SAFE_NO_PAD.encode(&certificate)))
         };
         let mut tokens = Vec::new();

@@ -23,14 +23,15 @@ use super::access::{Door, Need, Who, gate};
 use super::feed::Feeds;
 use super::queries::Queries;
 use super::{executors, waiters};
-use crate::channel;
-use crate::mirror::alerts::{Patience, alerts};
-use crate::model::{Fault, FaultKind, Stream};
-use crate::report;
-use crate::wire::{
-    Briefing, COMPLETE_HEADER, Details, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection, SettingView,
-    Status, Timeline, TimelineQuery, limits,
+use crate::api::{
+    COMPLETE_HEADER, Details, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection, SettingView, Status,
+    Timeline, TimelineQuery, limits,
 };
+use crate::channel;
+use crate::link::Briefing;
+use crate::mirror::alerts::{Patience, alerts};
+use crate::model::{Error, ErrorKind, Stream};
+use crate::report;
 
 pub struct Api {
     pub queries: Queries,
@@ -40,23 +41,23 @@ pub struct Api {
 }
 
 type Shared = State<Arc<Api>>;
-type Answer<T> = Result<Json<T>, Fault>;
+type Answer<T> = Result<Json<T>, Error>;
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
-impl IntoResponse for Fault {
+impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match self.kind {
-            FaultKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
-            FaultKind::Refused => StatusCode::BAD_REQUEST,
-            FaultKind::Unknown => StatusCode::NOT_FOUND,
-            FaultKind::Forbidden => StatusCode::FORBIDDEN,
-            FaultKind::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            ErrorKind::Refused => StatusCode::BAD_REQUEST,
+            ErrorKind::Unknown => StatusCode::NOT_FOUND,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
+            ErrorKind::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
         };
         (status, Json(self)).into_response()
     }
 }
 
-impl From<QueryRejection> for Fault {
+impl From<QueryRejection> for Error {
     fn from(rejection: QueryRejection) -> Self {
         Self::refused(rejection.body_text())
     }
@@ -85,14 +86,14 @@ pub fn router(api: &Arc<Api>, door: &Door) -> Router {
     let gated = routes().into_iter().fold(Router::new(), |router, (path, need, handler)| {
         router.route(path, handler.layer(from_fn_with_state((door.clone(), need), gate)))
     });
-    let no_route = async || Fault::unknown("there is no such route");
+    let no_route = async || Error::unknown("there is no such route");
     gated.fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
 }
 
-fn parsed<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Fault> {
+fn parsed<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Error> {
     let body =
-        body.map_err(|error| Fault::refused(format!("{error}; a request has at most {} bytes", limits::REQUEST)))?;
-    serde_json::from_slice(&body).map_err(|error| Fault::refused(format!("the request is not understood: {error}")))
+        body.map_err(|error| Error::refused(format!("{error}; a request has at most {} bytes", limits::REQUEST)))?;
+    serde_json::from_slice(&body).map_err(|error| Error::refused(format!("the request is not understood: {error}")))
 }
 
 async fn status(State(api): Shared) -> Answer<Status> {
@@ -103,7 +104,7 @@ async fn snapshot(
     State(api): Shared,
     Extension(who): Extension<Who>,
     selection: Asked<Selection>,
-) -> Result<Response, Fault> {
+) -> Result<Response, Error> {
     api.queries.snapshot(selection?.0, !who.may(Need::Change), |snapshot| Json(snapshot).into_response()).await
 }
 
@@ -111,25 +112,25 @@ async fn watch(
     State(api): Shared,
     Extension(who): Extension<Who>,
     selection: Asked<Selection>,
-) -> Result<Response, Fault> {
+) -> Result<Response, Error> {
     let frames = api.feeds.watch(selection?.0, !who.may(Need::Change))?;
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(frames.map(Ok::<Bytes, Infallible>)))
         .into_response())
 }
 
 async fn details(State(api): Shared, Path(id): Path<String>) -> Answer<Details> {
-    api.queries.details(id.parse().map_err(Fault::refused)?).await.map(Json)
+    api.queries.details(id.parse().map_err(Error::refused)?).await.map(Json)
 }
 
-async fn log(State(api): Shared, query: Asked<LogQuery>) -> Result<Response, Fault> {
+async fn log(State(api): Shared, query: Asked<LogQuery>) -> Result<Response, Error> {
     let chunk = api.queries.log(api.logs.clone(), query?.0).await?;
     Ok(([(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())], chunk.bytes)
         .into_response())
 }
 
 async fn logged(State(api): Shared, Path((job, stream)): Path<(String, String)>) -> Answer<Logged> {
-    let stream: Stream = stream.parse().map_err(Fault::refused)?;
-    api.queries.logged(api.logs.clone(), job.parse().map_err(Fault::refused)?, stream).await.map(Json)
+    let stream: Stream = stream.parse().map_err(Error::refused)?;
+    api.queries.logged(api.logs.clone(), job.parse().map_err(Error::refused)?, stream).await.map(Json)
 }
 
 async fn timeline(State(api): Shared, query: Asked<TimelineQuery>) -> Answer<Timeline> {
@@ -144,7 +145,7 @@ async fn wait(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer
     waiters::wait(&api.queries.handle, parsed(body)?).await.map(Json)
 }
 
-async fn metrics(State(api): Shared) -> Result<Response, Fault> {
+async fn metrics(State(api): Shared) -> Result<Response, Error> {
     let (selection, patience) = (
         Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
         api.patience,
@@ -161,10 +162,10 @@ async fn command(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Ans
 }
 
 async fn briefing(State(api): Shared, query: Asked<HashMap<String, String>>) -> Answer<Briefing> {
-    let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Fault::refused)?;
+    let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Error::refused)?;
     let brief = move |core: &mut super::Core| {
         let wanted = |id| {
-            core.sched.executor(id).ok_or_else(|| Fault::unknown(format!("the core no longer wants executor {id}")))
+            core.sched.executor(id).ok_or_else(|| Error::unknown(format!("the core no longer wants executor {id}")))
         };
         let shape = request.map(wanted).transpose()?.map(|record| record.shape.clone());
         Ok(Json(Briefing { settings: core.config.given(), shape }))

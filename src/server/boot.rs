@@ -20,16 +20,17 @@ use super::feed::Feeds;
 use super::managing::Managing;
 use super::queries::Queries;
 use super::{Clock, Core, Handle};
+use crate::api::OsText;
 use crate::config::{Config, Home, ManagerKind, Sources};
 use crate::device::{self, Survey, Telemetry};
 use crate::manager::local::Local;
 use crate::manager::{Context, Manager, cluster};
 use crate::mirror::alerts::Patience;
-use crate::model::{Fault, GPU, JobId, Role};
+use crate::model::{Error, GPU, JobId, Role, Severity};
 use crate::process;
+use crate::record::{ExecutorOrigin, Phase, Saved};
 use crate::sched::{Event, Rules, Sched};
 use crate::store::{self, History, Store};
-use crate::wire::{OsText, Phase, Saved, Severity, Tie};
 
 /// The flags of a core that has not stopped cleanly.
 pub const FLAGS: &str = "flags";
@@ -40,16 +41,16 @@ pub struct Started {
     pub handle: Handle,
     pub warnings: Vec<String>,
     /// Ends when the core does.
-    pub running: JoinHandle<Result<(), Fault>>,
+    pub running: JoinHandle<Result<(), Error>>,
 }
 
 /// `None` if another core has this home.
-pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, Fault> {
+pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, Error> {
     umask(Mode::RWXG | Mode::RWXO);
     home.private("logs")?;
     home.private("results")?;
     let manager_folder = home.private("manager")?;
-    let unusable = |error: std::io::Error| Fault::refused(format!("cannot use {}: {error}", home.state.display()));
+    let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", home.state.display()));
     let lock = File::options().append(true).create(true).open(home.lock_file()).map_err(unusable)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => return Ok(None),
@@ -79,7 +80,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         prefix: prefix.clone(),
         url: url.clone().unwrap_or_default(),
         token_file: token_file(&home, Role::Executor),
-        binary: std::env::current_exe().map_err(Fault::failed)?,
+        binary: std::env::current_exe().map_err(Error::failed)?,
         folder: manager_folder,
     };
     let (settings, state) = (config.clone(), home.state.clone());
@@ -151,12 +152,12 @@ pub fn flags(home: &Home) -> Sources {
 
 /// What the names of this store's executors start with. A copy of a store gets its own, or its core
 /// would take the original's executors for strays and end them.
-fn prefix(home: &Home, store: &mut Store) -> Result<String, Fault> {
+fn prefix(home: &Home, store: &mut Store) -> Result<String, Error> {
     let file = |folder: &Path| folder.join(store::FILE).metadata().ok().map(|file| (file.dev(), file.ino()));
     let original = store.note::<OsText>("folder")?.and_then(|folder| file(folder.0.as_ref()));
     let prefix = match store.note("prefix")?.filter(|_| original.is_none() || original == file(&home.state)) {
         Some(prefix) => prefix,
-        None => format!("gpudeck-{:08x}", getrandom::u32().map_err(Fault::failed)?),
+        None => format!("gpudeck-{:08x}", getrandom::u32().map_err(Error::failed)?),
     };
     store.set_note("prefix", &prefix)?;
     store.set_note("folder", &OsText(home.state.clone().into()))?;
@@ -180,15 +181,14 @@ fn fingerprint(config: &Config, survey: &Survey) -> BTreeMap<String, String> {
     print
 }
 
-fn has_new_settings(store: &Store, config: &Config, survey: &Survey, saved: &Saved) -> Result<bool, Fault> {
+fn has_new_settings(store: &Store, config: &Config, survey: &Survey, saved: &Saved) -> Result<bool, Error> {
     let (before, now): (BTreeMap<String, String>, _) =
         (store.note("settings")?.unwrap_or_default(), fingerprint(config, survey));
-    let managed = saved
-        .executors
-        .iter()
-        .any(|record| record.tie != Tie::ByHand && ![Phase::Wanted, Phase::Gone].contains(&record.phase));
+    let managed = saved.executors.iter().any(|record| {
+        record.launched_by != ExecutorOrigin::Manual && ![Phase::Wanted, Phase::Gone].contains(&record.phase)
+    });
     match before.get("manager").filter(|&manager| managed && Some(manager) != now.get("manager")) {
-        Some(manager) => Err(Fault::refused(format!(
+        Some(manager) => Err(Error::refused(format!(
             "the last core left executors with {manager}; start with `--conf manager={manager}` and run `gpudeck core stop` first"
         ))),
         None => Ok(!before.is_empty() && before != now),
@@ -201,7 +201,7 @@ async fn listen(
     config: &Config,
     survey: &Survey,
     store: &mut Store,
-) -> Result<Option<(Tcp, String)>, Fault> {
+) -> Result<Option<(Tcp, String)>, Error> {
     let for_manager = (config.manager != ManagerKind::Local).then_some("0.0.0.0:0");
     let Some(address) = config.listen.as_deref().or(for_manager) else { return Ok(None) };
     let (interface, port) = address.rsplit_once(':').unwrap_or((address, "0"));
@@ -240,7 +240,7 @@ fn rules(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> Rules 
     Rules {
         host: survey.host.clone(),
         manager: config.manager.name().into(),
-        tie: if config.manager == ManagerKind::Local { Tie::Local } else { Tie::Cluster },
+        launched_by: if config.manager == ManagerKind::Local { ExecutorOrigin::Local } else { ExecutorOrigin::Cluster },
         worker: survey.worker.clone(),
         worker_cores: survey.cores,
         cores_counted: survey.cores_counted,

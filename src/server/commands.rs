@@ -3,13 +3,13 @@
 use serde_json::value::to_raw_value;
 
 use super::{Core, Responder};
-use crate::model::{Fault, JobId};
+use crate::api::{Command, Reply, Submission};
+use crate::model::{Error, JobId, ProcessId};
 use crate::sched::Sched;
 use crate::store::Payload;
-use crate::wire::{Command, ProcessId, Reply, Submission};
 
-pub fn payload(submission: Submission) -> Result<Payload, Fault> {
-    let program = to_raw_value(&submission.program).map_err(Fault::refused)?.into();
+pub fn payload(submission: Submission) -> Result<Payload, Error> {
+    let program = to_raw_value(&submission.program).map_err(Error::refused)?.into();
     Ok(Payload { program, lines: submission.lines, is_array: submission.array.is_some() })
 }
 
@@ -34,12 +34,12 @@ impl Core {
         }
     }
 
-    fn apply(&mut self, command: &Command) -> Result<Reply, Fault> {
+    fn apply(&mut self, command: &Command) -> Result<Reply, Error> {
         if *command == (Command::Stop { force: false })
-            && let Err(fault) = self.write()
+            && let Err(error) = self.write()
         {
-            return Err(Fault::refused(format!(
-                "{fault}; stopping now could lose results, so make room or add --force"
+            return Err(Error::refused(format!(
+                "{error}; stopping now could lose results, so make room or add --force"
             )));
         }
         self.recall(Sched::mentioned(command))?;
@@ -47,15 +47,15 @@ impl Core {
         let reply = self.change().command(command)?;
         self.settle();
         match self.write() {
-            Err(fault) if !self.sched.is_stopping() => {
-                Err(Fault::failed(format!("{}, but that is not stored yet: {fault}", reply.message)))
+            Err(error) if !self.sched.is_stopping() => {
+                Err(Error::failed(format!("{}, but that is not stored yet: {error}", reply.message)))
             }
             _ => Ok(reply),
         }
     }
 
     /// Brings ended jobs back into memory, until the next write.
-    pub(super) fn recall(&mut self, jobs: impl IntoIterator<Item = JobId>) -> Result<(), Fault> {
+    pub(super) fn recall(&mut self, jobs: impl IntoIterator<Item = JobId>) -> Result<(), Error> {
         for id in jobs {
             if self.sched.job(id).is_none()
                 && let Some(history) = self.store.job(id).inspect_err(|error| self.store_failed(error))?
@@ -67,16 +67,16 @@ impl Core {
     }
 
     /// Stores the job, and only then queues it.
-    pub(super) fn submit(&mut self, submission: Submission, caller: Option<ProcessId>) -> Result<JobId, Fault> {
+    pub(super) fn submit(&mut self, submission: Submission, caller: Option<ProcessId>) -> Result<JobId, Error> {
         self.config.conflicts(&submission.settings)?;
-        self.recall(submission.after.iter().map(|subject| subject.job))?;
+        self.recall(submission.after.iter().map(|selector| selector.job))?;
         let job = self.sched.admit(&submission, caller)?;
         let payload = payload(submission)?;
         // A `run` is never started again, so its environment need not be kept.
         let stored = if job.record.caller.is_some() { &Payload::default() } else { &payload };
         if let Err(error) = self.store.add_job(&job, stored) {
             self.store_failed(&error);
-            return Err(Fault::refused(format!("the job was not queued, because it can't be stored: {error}")));
+            return Err(Error::refused(format!("the job was not queued, because it can't be stored: {error}")));
         }
         let id = job.record.id;
         // A long queue's programs stay on disk until their turn.

@@ -8,9 +8,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Core;
-use crate::model::Fault;
+use crate::model::{Error, Severity};
 use crate::store::{Policy, StoreError};
-use crate::wire::Severity;
 
 /// How long a change waits for others to be written with.
 const GROUP: Duration = Duration::from_millis(50);
@@ -20,7 +19,7 @@ const PRUNE_STEP: Duration = Duration::from_millis(20);
 const SYNCS_AT_ONCE: usize = 2;
 
 type Written = Box<dyn FnOnce(&mut Core) + Send>;
-type Synced = Box<dyn FnOnce(&mut Core, Result<(), Fault>) + Send>;
+type Synced = Box<dyn FnOnce(&mut Core, Result<(), Error>) + Send>;
 
 pub struct Durable {
     write_at: Option<Instant>,
@@ -53,14 +52,14 @@ impl Core {
     }
 
     /// Once all that is written so far is synced, or has failed to be.
-    pub(super) fn after_sync(&mut self, action: impl FnOnce(&mut Self, Result<(), Fault>) + Send + 'static) {
+    pub(super) fn after_sync(&mut self, action: impl FnOnce(&mut Self, Result<(), Error>) + Send + 'static) {
         self.durable.until_synced.push(Box::new(action));
     }
 
     /// Once the present state is synced, however many tries that takes. Unless `urgent`, it waits for
     /// the next group.
     pub(super) fn when_safe(&mut self, urgent: bool, action: Written) {
-        let synced = move |core: &mut Self, result: Result<(), Fault>| match result {
+        let synced = move |core: &mut Self, result: Result<(), Error>| match result {
             Ok(()) => action(core),
             Err(_) => core.when_safe(false, action),
         };
@@ -80,7 +79,7 @@ impl Core {
         }
     }
 
-    pub(super) fn write(&mut self) -> Result<(), Fault> {
+    pub(super) fn write(&mut self) -> Result<(), Error> {
         if !self.sched.is_dirty() {
             return Ok(());
         }
@@ -131,7 +130,7 @@ impl Core {
             let result = syncer.sync();
             handle.post(move |core| {
                 core.durable.syncs -= 1;
-                let result = result.inspect_err(|error| core.store_failed(error)).map_err(Fault::from);
+                let result = result.inspect_err(|error| core.store_failed(error)).map_err(Error::from);
                 actions.into_iter().for_each(|action| action(core, result.clone()));
             });
         });

@@ -7,10 +7,11 @@ use tokio::time::timeout;
 
 use super::{Core, Handle};
 use crate::channel::{Inbox, Outbox};
-use crate::executor::keeper::open_log;
-use crate::model::{ExecutorId, Fault};
+use crate::executor::supervisor::open_log;
+use crate::link::{Blob, FromExecutor, Hello, Launch, Step, ToExecutor, Welcome};
+use crate::model::{Error, ExecutorId, LogId, Run};
+use crate::record::ExecutorOrigin;
 use crate::sched::Event;
-use crate::wire::{Blob, FromExecutor, Hello, Launch, LogId, Run, Step, Tie, ToExecutor, Welcome};
 
 const HELLO_WITHIN: Duration = Duration::from_secs(30);
 
@@ -25,8 +26,8 @@ pub async fn serve(handle: Handle, mut inbox: Inbox<FromExecutor>, link: Link, o
     let theirs = link.clone();
     let (id, patience) = match handle.ask(move |core| core.register(*hello, theirs)).await {
         Ok(welcomed) => welcomed,
-        Err(fault) if fault.kind == crate::model::FaultKind::Unreachable => return,
-        Err(fault) => return link.send(ToExecutor::Refused(fault.message)),
+        Err(error) if error.kind == crate::model::ErrorKind::Unreachable => return,
+        Err(error) => return link.send(ToExecutor::Refused(error.message)),
     };
     let silence = loop {
         let message = match patience {
@@ -68,7 +69,7 @@ impl Core {
 
     pub(super) fn send(&mut self, id: ExecutorId, message: ToExecutor) {
         let Some(link) = self.executors.get(&id).cloned() else { return };
-        if self.sched.executor(id).is_some_and(|record| record.tie == Tie::Local) {
+        if self.sched.executor(id).is_some_and(|record| record.launched_by == ExecutorOrigin::Local) {
             return link.send(message);
         }
         // A remote executor may be out of reach when the core restarts, so the store must know all
@@ -85,19 +86,19 @@ impl Core {
     }
 
     /// Returns its id, and how long it may be silent.
-    fn register(&mut self, hello: Hello, link: Link) -> Result<(ExecutorId, Option<Duration>), Fault> {
+    fn register(&mut self, hello: Hello, link: Link) -> Result<(ExecutorId, Option<Duration>), Error> {
         // Whatever was decided for an earlier link of the same executor goes out on that one.
         self.settle();
         if self.sched.comes_early(&hello) {
             self.managing.poll_soon();
-            return Err(Fault::unreachable("its cards are not known to be free yet"));
+            return Err(Error::unreachable("its cards are not known to be free yet"));
         }
         let logs = hello.running.iter().flat_map(Run::logs);
         let shipped = logs
             .map(|log| (log, std::fs::metadata(self.home.logs().join(log.file())).map_or(0, |file| file.len())))
             .collect();
         let (results, remote) = (hello.results.len(), hello.found.is_some());
-        let id = self.change().register(hello).map_err(Fault::refused)?;
+        let id = self.change().register(hello).map_err(Error::refused)?;
         self.executors.insert(id, link.clone());
         let welcome = Welcome {
             terms: self.terms(id, self.holder(id)),
@@ -120,7 +121,7 @@ impl Core {
 
     /// Removes a file of results once they are safe in the store.
     pub(super) fn spend_legacy(&mut self, holder: &str) {
-        let path = self.home.legacy(holder);
+        let path = self.home.result_spool(holder);
         self.when_safe(false, Box::new(|_| _ = std::fs::remove_file(path)));
     }
 
@@ -145,7 +146,7 @@ impl Core {
             FromExecutor::Goodbye => Event::Goodbye(id),
             FromExecutor::Output { log, offset, bytes } => return self.append(id, log, offset, bytes),
             FromExecutor::Fed(task) => return self.callers.fed(task.job),
-            FromExecutor::Hello(_) | FromExecutor::Flush | FromExecutor::Beat => return,
+            FromExecutor::Hello(_) | FromExecutor::Leases(_) | FromExecutor::Flush | FromExecutor::Beat => return,
         };
         self.change().handle(event);
     }

@@ -13,8 +13,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::queries::Queries;
-use crate::model::Fault;
-use crate::wire::{Frame, Selection, Snapshot, limits};
+use crate::api::{Frame, Selection, Snapshot, limits};
+use crate::model::Error;
 use crate::{channel, mirror};
 
 /// The least time between editions.
@@ -53,10 +53,10 @@ impl Feeds {
         self: &Arc<Self>,
         selection: Selection,
         read_only: bool,
-    ) -> Result<impl Stream<Item = Bytes> + use<>, Fault> {
+    ) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
         let seat = self.seats.clone().try_acquire_owned();
         let seat =
-            seat.map_err(|_| Fault::refused(format!("the core has {} viewers, which is its limit", limits::VIEWERS)))?;
+            seat.map_err(|_| Error::refused(format!("the core has {} viewers, which is its limit", limits::VIEWERS)))?;
         let key = (selection, read_only);
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let feed = open.entry(key.clone()).or_insert_with(|| {

@@ -6,12 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::queries::Queries;
-use crate::model::{Fault, Indices, JobId, Stream, TaskId};
-use crate::wire::{LogChunk, LogId, LogQuery, Logged, limits};
+use crate::api::{LogChunk, LogQuery, Logged, limits};
+use crate::model::{Error, Indices, JobId, LogId, Stream, TaskId};
 
 impl Queries {
-    pub async fn log(&self, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Fault> {
-        let task: TaskId = query.task.parse().map_err(Fault::refused)?;
+    pub async fn log(&self, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Error> {
+        let task: TaskId = query.task.parse().map_err(Error::refused)?;
         // The state is read before the files, so an ended task's are whole.
         let live = self.handle.ask(move |core| {
             let job =
@@ -41,11 +41,11 @@ impl Queries {
         let chunk = read
             .await?
             .ok_or(unknown)?
-            .map_err(|error| Fault::failed(format!("cannot read the log of {task}: {error}")))?;
+            .map_err(|error| Error::failed(format!("cannot read the log of {task}: {error}")))?;
         Ok(LogChunk { complete: chunk.complete && unfinished.is_none(), ..chunk })
     }
 
-    pub async fn logged(&self, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Fault> {
+    pub async fn logged(&self, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Error> {
         let unknown = self.handle.ask(move |core| Ok(core.sched.unknown(job.into()))).await?;
         let read = self.read(move |history| {
             Ok(history.job(job)?.map(|(_, all)| Logged { all, logged: with_log(&folder, job, stream) }))

@@ -7,11 +7,11 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Core, Handle};
-use crate::executor::read_legacy;
-use crate::manager::{Manager, Sighting, Standing};
-use crate::model::{ExecutorId, Fault, Promise, Shape};
+use crate::executor::read_result_spool;
+use crate::link::Step;
+use crate::manager::{AllocationReport, AllocationState, Manager};
+use crate::model::{Error, ExecutorId, Promise, Shape};
 use crate::sched::Event;
-use crate::wire::Step;
 
 /// A poll that is asked for sooner than the manager's pace still waits this long after the last.
 const BREATHER: Duration = Duration::from_secs(1);
@@ -32,18 +32,18 @@ pub struct Managing {
 impl Managing {
     /// Returns it with the executors' lifetime, or why the manager can't be used.
     pub fn start(
-        open: impl FnOnce() -> Result<Box<dyn Manager>, Fault> + Send + 'static,
+        open: impl FnOnce() -> Result<Box<dyn Manager>, Error> + Send + 'static,
         handle: Handle,
-    ) -> Result<(Self, Option<Duration>), Fault> {
+    ) -> Result<(Self, Option<Duration>), Error> {
         let ((calls, inbox), (opened, outcome)) = (mpsc::channel::<Call>(), mpsc::channel());
         std::thread::spawn(move || match open() {
             Ok(mut manager) => {
                 let _ = opened.send(Ok((manager.pace(), manager.lifetime(), manager.promise())));
                 inbox.into_iter().for_each(|call| call(&mut *manager, &handle));
             }
-            Err(fault) => _ = opened.send(Err(fault)),
+            Err(error) => _ = opened.send(Err(error)),
         });
-        let (pace, lifetime, promise) = outcome.recv().map_err(Fault::failed)??;
+        let (pace, lifetime, promise) = outcome.recv().map_err(Error::failed)??;
         let polled = Instant::now().checked_sub(BREATHER).or(Some(Instant::now()));
         Ok((Self { calls, pace, is_local: promise == Promise::Instant, polled, soon: true }, lifetime))
     }
@@ -57,10 +57,10 @@ impl Managing {
         self.soon = true;
     }
 
-    pub async fn close(&self) -> Result<(), Fault> {
+    pub async fn close(&self) -> Result<(), Error> {
         let (closed, outcome) = oneshot::channel();
         self.call(|manager, _| _ = closed.send(manager.close()));
-        outcome.await.map_err(Fault::failed)?.map_err(Fault::failed)
+        outcome.await.map_err(Error::failed)?.map_err(Error::failed)
     }
 }
 
@@ -98,26 +98,27 @@ impl Core {
         }
         (managing.polled, managing.soon) = (None, false);
         managing.call(|manager, handle| {
-            let (sightings, promise, lifetime) = (manager.poll(), manager.promise(), manager.lifetime());
+            let (reports, promise, lifetime) = (manager.poll(), manager.promise(), manager.lifetime());
             handle.post(move |core| {
                 core.change().handle(Event::Lifetime(lifetime));
-                core.polled(promise, sightings);
+                core.polled(promise, reports);
             });
         });
         None
     }
 
-    fn polled(&mut self, promise: Promise, sightings: Result<Vec<Sighting>, String>) {
+    fn polled(&mut self, promise: Promise, reports: Result<Vec<AllocationReport>, String>) {
         self.managing.polled = Some(Instant::now());
-        if let Ok(sightings) = &sightings {
-            let lives =
-                |id: &ExecutorId| sightings.iter().any(|seen| seen.id == *id && seen.standing == Standing::Granted);
+        if let Ok(reports) = &reports {
+            let lives = |id: &ExecutorId| {
+                reports.iter().any(|seen| seen.id == *id && seen.standing == AllocationState::Granted)
+            };
             for id in self.sched.awaited().into_iter().filter(|id| !lives(id)) {
-                let results = read_legacy(&self.home.legacy(&self.holder(id)));
+                let results = read_result_spool(&self.home.result_spool(&self.holder(id)));
                 self.change().handle(Event::Steps(id, results.into_iter().map(Step::Ended).collect()));
                 self.spend_legacy(&self.holder(id));
             }
         }
-        self.change().handle(Event::Polled(promise, sightings));
+        self.change().handle(Event::Polled(promise, reports));
     }
 }

@@ -30,16 +30,17 @@ pub use access::token_file;
 pub use boot::{Started, flags, start};
 pub use openapi::openapi;
 
+use crate::api::Status;
 use crate::channel::Outbox;
 use crate::config::{Config, Home};
+use crate::link::{Launch, Terms, ToExecutor};
 use crate::model::visibility::Visibility;
-use crate::model::{ExecutorId, Fault, JobId, Time};
+use crate::model::{Error, ExecutorId, JobId, Run, Severity, Time};
 use crate::sched::{Effect, Event, Sched};
 use crate::store::{Payload, Store};
-use crate::wire::{Launch, Run, Severity, Status, Terms, ToExecutor};
 
 type Task = Box<dyn FnOnce(&mut Core) + Send>;
-type Responder<T> = oneshot::Sender<Result<T, Fault>>;
+type Responder<T> = oneshot::Sender<Result<T, Error>>;
 
 #[derive(Clone)]
 pub struct Handle(mpsc::UnboundedSender<Task>);
@@ -58,22 +59,22 @@ impl Handle {
     async fn call<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut Core, Responder<T>) + Send + 'static,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, Error> {
         let (responder, answer) = oneshot::channel();
         self.post(|core| task(core, responder));
-        answer.await.map_err(|_| Fault::unreachable("the core is stopping"))?
+        answer.await.map_err(|_| Error::unreachable("the core is stopping"))?
     }
 
     async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Core) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
+        question: impl FnOnce(&mut Core) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         self.call(|core, responder| _ = responder.send(question(core))).await
     }
 
     /// Stops the core as `core stop --force` would.
     pub fn stop(&self) {
-        self.post(|core| drop(core.change().command(&crate::wire::Command::Stop { force: true })));
+        self.post(|core| drop(core.change().command(&crate::api::Command::Stop { force: true })));
     }
 
     /// Ends the core's process alone. Executors and tasks carry on, for the next core.
@@ -82,7 +83,7 @@ impl Handle {
     }
 
     /// Resolves when the first local executors have registered.
-    pub async fn ready(&self) -> Result<(), Fault> {
+    pub async fn ready(&self) -> Result<(), Error> {
         self.call(|core, responder| core.awaiting_ready.push(responder)).await
     }
 }
@@ -123,7 +124,7 @@ struct Core {
     waiters: waiters::Waiters,
     durable: durable::Durable,
     managing: managing::Managing,
-    /// Standing conditions from the start, such as a recovered store.
+    /// AllocationState conditions from the start, such as a recovered store.
     notices: Vec<String>,
     /// Tells viewers that something has changed.
     changes: watch::Sender<()>,
@@ -143,7 +144,7 @@ impl Core {
         &mut self.sched
     }
 
-    async fn run(mut self, mut tasks: mpsc::UnboundedReceiver<Task>) -> Result<(), Fault> {
+    async fn run(mut self, mut tasks: mpsc::UnboundedReceiver<Task>) -> Result<(), Error> {
         let (mut batch, mut give_up) = (Vec::<Task>::new(), None);
         loop {
             let now = self.clock.now();
@@ -196,8 +197,8 @@ impl Core {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Start(id, run) => self.launch(run).into_iter().for_each(|launch| self.start_on(id, launch)),
-            Effect::Offer(id, run) => {
-                self.launch(run).into_iter().for_each(|launch| self.send(id, ToExecutor::Offer(launch)))
+            Effect::Prefetch(id, run) => {
+                self.launch(run).into_iter().for_each(|launch| self.send(id, ToExecutor::Prefetch(launch)))
             }
             Effect::Revoke(id, epoch) => self.send(id, ToExecutor::Revoke(epoch)),
             Effect::Stop(id, task) => self.send(id, ToExecutor::Stop(task)),
@@ -212,7 +213,7 @@ impl Core {
     fn launch(&mut self, run: Run) -> Option<Launch> {
         let id = run.task.job;
         if !self.payloads.contains_key(&id) {
-            // With no program the keeper fails the task, with a reason, and the queue moves on.
+            // With no program the supervisor fails the task, with a reason, and the queue moves on.
             let payload = self.store.payload(id).unwrap_or_else(|error| {
                 self.store_failed(&error);
                 Payload::default()
@@ -261,7 +262,7 @@ impl Core {
         }
     }
 
-    async fn close(mut self) -> Result<(), Fault> {
+    async fn close(mut self) -> Result<(), Error> {
         let mut left_behind = Ok(());
         if self.sched.is_stopping() {
             self.dismiss_callers();
@@ -269,7 +270,7 @@ impl Core {
             if self.sched.has_stopped() {
                 self.store.set_note(boot::FLAGS, &())?;
             } else {
-                left_behind = Err(Fault::failed("some executors did not go; the next core will release them"));
+                left_behind = Err(Error::failed("some executors did not go; the next core will release them"));
             }
         }
         self.write()?;

@@ -6,12 +6,12 @@ use serde_json::{Map, Value, json};
 
 use super::access::{Need, Who};
 use super::api::routes;
-use crate::model::text::joined;
-use crate::model::{Fault, Role};
-use crate::wire::{
+use crate::api::{
     Command, Details, Frame, LogQuery, Logged, Progress, Reply, Selection, SettingView, Snapshot, Status, Timeline,
     TimelineQuery, WaitQuery,
 };
+use crate::model::text::joined;
+use crate::model::{Error, Role};
 
 struct Describer(SchemaGenerator);
 
@@ -88,7 +88,7 @@ impl Describer {
             "parameters": parameters,
             "responses": {
                 "200": {"description": "Done", "content": answer},
-                "default": {"description": "400 refused, 403 forbidden, 404 unknown, 500 failed, 503 stopping", "content": self.json::<Fault>()},
+                "default": {"description": "400 refused, 403 forbidden, 404 unknown, 500 failed, 503 stopping", "content": self.json::<Error>()},
             },
         });
         match body {

@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Core, Handle};
+use crate::api::{Ability, Details, Selection, Snapshot, Span, Timeline, TimelineQuery};
 use crate::model::text::{brief, joined};
-use crate::model::{Address, Fault, Resources, Subject, TaskState, Time};
+use crate::model::{Address, Error, Resources, TaskSelector, TaskState, Time};
+use crate::record::{ExecutorRecord, JobRecord};
 use crate::sched::LiveView;
 use crate::store::{History, StoreError};
-use crate::wire::{Ability, Details, ExecutorRecord, JobRecord, Selection, Snapshot, Span, Timeline, TimelineQuery};
 
 /// How many tasks of each state a job's details list.
 const SAMPLE: usize = 5;
@@ -28,7 +29,7 @@ fn cut<T>(rows: &mut Vec<T>, most: usize) -> bool {
 
 impl Core {
     /// Brings the store up to this moment, and returns its position. If that fails, the notices say so.
-    fn catch_up(&mut self) -> Result<i64, Fault> {
+    fn catch_up(&mut self) -> Result<i64, Error> {
         self.settle();
         let _ = self.write();
         Ok(self.store.position()?)
@@ -39,14 +40,14 @@ impl Queries {
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&History) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, Error> {
         let history = self.history.clone();
-        tokio::task::spawn_blocking(move || read(&history)).await.map_err(Fault::failed)?.map_err(|error| {
-            let fault = Fault::failed(format!("the store can't be read: {error}"));
+        tokio::task::spawn_blocking(move || read(&history)).await.map_err(Error::failed)?.map_err(|error| {
+            let unreadable = Error::failed(format!("the store can't be read: {error}"));
             if error.is_damage() {
                 self.handle.post(move |core| core.store_failed(&error));
             }
-            fault
+            unreadable
         })
     }
 
@@ -56,7 +57,7 @@ impl Queries {
         selection: Selection,
         read_only: bool,
         finish: impl FnOnce(Snapshot) -> T + Send + 'static,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, Error> {
         let selection = Selection {
             limit: selection.limit.min(Selection::ALL),
             per_state: selection.per_state.map(|each| each.min(Selection::ALL)),
@@ -80,26 +81,30 @@ impl Queries {
         self.read(move |history| complete(live, &selection, history, position).map(finish)).await
     }
 
-    pub async fn details(&self, subject: Subject) -> Result<Details, Fault> {
+    pub async fn details(&self, selector: TaskSelector) -> Result<Details, Error> {
         let live = self.handle.ask(move |core| {
             core.catch_up()?;
-            let job = core.sched.job(subject.job).map(|job| core.sched.job_view(job));
-            Ok((job, subject.task().and_then(|task| core.sched.task_view(task)), core.sched.unknown(subject)))
+            let job = core.sched.job(selector.job).map(|job| core.sched.job_view(job));
+            Ok((job, selector.task().and_then(|task| core.sched.task_view(task)), core.sched.unknown(selector)))
         });
         let (job, present, unknown) = live.await?;
         let stored = self.read(move |history| {
-            let outcomes = subject.task().map(|task| history.outcomes(task)).transpose()?;
-            Ok((history.job(subject.job)?, history.program(subject.job, subject.index)?, outcomes.unwrap_or_default()))
+            let outcomes = selector.task().map(|task| history.outcomes(task)).transpose()?;
+            Ok((
+                history.job(selector.job)?,
+                history.program(selector.job, selector.index)?,
+                outcomes.unwrap_or_default(),
+            ))
         });
         let (stored, (program, line), outcomes) = stored.await?;
         let (record, _) =
-            stored.filter(|(_, all)| subject.index.is_none_or(|index| all.contains(index))).ok_or(unknown)?;
-        let job = job.unwrap_or_else(|| record.view());
+            stored.filter(|(_, all)| selector.index.is_none_or(|index| all.contains(index))).ok_or(unknown)?;
+        let job = job.unwrap_or_else(|| crate::view::job(&record));
         let mut tasks = Vec::new();
-        match subject.index {
+        match selector.index {
             Some(index) => {
                 let ends = outcomes.iter().filter(|outcome| outcome.state.has_ended());
-                tasks.extend(ends.map(|outcome| record.outcome_view(index, outcome)).chain(present));
+                tasks.extend(ends.map(|outcome| crate::view::outcome(&record, index, outcome)).chain(present));
             }
             None => {
                 for &state in TaskState::ALL.iter().filter(|&&state| job.counts.get(state) > 0) {
@@ -131,7 +136,7 @@ impl Queries {
         })
     }
 
-    pub async fn timeline(&self, query: TimelineQuery) -> Result<Timeline, Fault> {
+    pub async fn timeline(&self, query: TimelineQuery) -> Result<Timeline, Error> {
         let running = self.handle.ask(|core| {
             core.catch_up()?;
             Ok(core.sched.holdings().map(|(job, holding)| (job.clone(), holding.clone())).collect::<Vec<_>>())
@@ -219,7 +224,7 @@ fn complete(live: LiveView, selection: &Selection, history: &History, position: 
         let live: HashSet<String> = snapshot.jobs.iter().map(|job| job.id.clone()).collect();
         let mut ended = history.ended_jobs(selection, (limit + 1).saturating_sub(live.len()).min(past + 1))?;
         jobs_cut = cut(&mut ended, past);
-        snapshot.jobs.extend(ended.iter().map(JobRecord::view).filter(|job| !live.contains(&job.id)));
+        snapshot.jobs.extend(ended.iter().map(crate::view::job).filter(|job| !live.contains(&job.id)));
     }
     snapshot.events.drain(..snapshot.events.len().saturating_sub(past));
     let lists = [

@@ -13,21 +13,19 @@ use serde::de::DeserializeOwned;
 use tokio_util::io::StreamReader;
 
 use super::{Answer, Source};
+use crate::api::{
+    COMPLETE_HEADER, Command, Details, Frame, LogChunk, LogQuery, OFFSET_HEADER, READ_ONLY_HEADER, Reply, Selection,
+    SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
+};
 use crate::channel::{self, Inbox, Outbox};
 use crate::config::{Home, SocketPath};
+use crate::link::{FromExecutor, PROTOCOL, PROTOCOL_HEADER, ToExecutor};
 use crate::model::text::with_causes;
-use crate::model::{Fault, FaultKind};
-use crate::wire::{
-    COMPLETE_HEADER, Command, Details, Frame, FromExecutor, LogChunk, LogQuery, OFFSET_HEADER, PROTOCOL,
-    PROTOCOL_HEADER, READ_ONLY_HEADER, Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery,
-    ToExecutor, limits,
-};
+use crate::model::{Code, Error, ErrorKind};
 
 /// A core answers, or sends a frame, far sooner than this.
 const SILENCE: Duration = Duration::from_secs(30);
 const RECONNECT: Duration = Duration::from_millis(500);
-/// Starts the message of a fault that came before anything was sent.
-const ABSENT: &str = "no core";
 
 #[derive(Clone)]
 pub struct Client {
@@ -40,9 +38,8 @@ pub struct Client {
     _socket: Option<Arc<SocketPath>>,
 }
 
-/// Nothing was sent, because there is no core to send it to.
-pub fn is_absent(fault: &Fault) -> bool {
-    fault.kind == FaultKind::Unreachable && fault.message.starts_with(ABSENT)
+fn no_core(message: String) -> Error {
+    Error::unreachable(message).with_code(Code::NoCore)
 }
 
 fn builder() -> ClientBuilder {
@@ -50,26 +47,25 @@ fn builder() -> ClientBuilder {
 }
 
 impl Client {
-    pub fn local(home: &Home) -> Result<Self, Fault> {
+    pub fn local(home: &Home) -> Result<Self, Error> {
         let place = format!("in {}", home.state.display());
-        let socket =
-            home.socket().map_err(|error| Fault::unreachable(format!("{ABSENT} is running {place} ({error})")))?;
+        let socket = home.socket().map_err(|error| no_core(format!("no core is running {place} ({error})")))?;
         // With no roots to load, the client is built at once.
-        let http = builder().unix_socket(socket.path.clone()).tls_certs_only([]).build().map_err(Fault::failed)?;
-        let base = Url::parse("http://core").map_err(Fault::failed)?;
+        let http = builder().unix_socket(socket.path.clone()).tls_certs_only([]).build().map_err(Error::failed)?;
+        let base = Url::parse("http://core").map_err(Error::failed)?;
         Ok(Self { http, base, place, token: None, read_only: false, _socket: Some(socket.into()) })
     }
 
     /// A token is a secret, a dot, and the core's certificate, which is the only one trusted.
-    pub fn remote(url: &str, token: &str) -> Result<Self, Fault> {
+    pub fn remote(url: &str, token: &str) -> Result<Self, Error> {
         let spelt = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
         let base = Url::parse(&spelt).ok().filter(|url| url.scheme() == "https").ok_or_else(|| {
-            Fault::refused(format!(
+            Error::refused(format!(
                 "{url:?} is not a core's address, which is like https://host:7180; `gpudeck core status` shows it"
             ))
         })?;
         let bad_token =
-            || Fault::new(FaultKind::Forbidden, "that is not a whole token; `gpudeck core token ROLE` prints one");
+            || Error::new(ErrorKind::Forbidden, "that is not a whole token; `gpudeck core token ROLE` prints one");
         let (_, certificate) = token.trim().split_once('.').ok_or_else(bad_token)?;
         let certificate = BASE64_URL_SAFE_NO_PAD.decode(certificate).map_err(|_| bad_token())?;
         let certificate = Certificate::from_der(&certificate).map_err(|_| bad_token())?;
@@ -102,24 +98,26 @@ impl Client {
         }
     }
 
-    fn fault(&self, error: reqwest::Error) -> Fault {
+    fn error(&self, error: reqwest::Error) -> Error {
         let (connecting, causes) = (error.is_connect(), with_causes(&error.without_url()));
         let (place, cause) = (&self.place, causes.rsplit(": ").next().unwrap_or_default());
         match (connecting, &self.token) {
             (true, Some(_)) if causes.contains("certificate") => {
-                Fault::new(FaultKind::Forbidden, format!("the token is not from the core {place} ({cause})"))
+                Error::new(ErrorKind::Forbidden, format!("the token is not from the core {place} ({cause})"))
             }
-            (true, Some(_)) => Fault::unreachable(format!("{ABSENT} answers {place}: {cause}")),
+            (true, Some(_)) => no_core(format!("no core answers {place}: {cause}")),
             (true, None) if causes.contains("denied") => {
-                Fault::unreachable(format!("the core {place} is another user's"))
+                Error::unreachable(format!("the core {place} is another user's"))
             }
-            (true, None) => Fault::unreachable(format!("{ABSENT} is running {place}; `gpudeck core start` starts one")),
-            (false, _) => Fault::unreachable(format!("the core {place} did not answer: {cause}")),
+            (true, None) => no_core(format!("no core is running {place}; `gpudeck core start` starts one")),
+            (false, _) => {
+                Error::unreachable(format!("the core {place} did not answer: {cause}")).with_code(Code::NoAnswer)
+            }
         }
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
-        let response = request.send().await.map_err(|error| self.fault(error))?;
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.error(error))?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
@@ -127,21 +125,21 @@ impl Client {
         Err(response
             .json()
             .await
-            .unwrap_or_else(|_| Fault::unreachable(format!("what answers {} is not a core: {status}", self.place))))
+            .unwrap_or_else(|_| Error::unreachable(format!("what answers {} is not a core: {status}", self.place))))
     }
 
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Fault> {
-        self.send(request).await?.json().await.map_err(|error| self.fault(error))
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        self.send(request).await?.json().await.map_err(|error| self.error(error))
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, route: &[&str], query: &impl Serialize) -> Result<T, Fault> {
+    pub async fn get<T: DeserializeOwned>(&self, route: &[&str], query: &impl Serialize) -> Result<T, Error> {
         self.json(self.request(Method::GET, route).query(query)).await
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Fault> {
-        let body = serde_json::to_vec(body).map_err(Fault::refused)?;
+    pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Error> {
+        let body = serde_json::to_vec(body).map_err(Error::refused)?;
         if body.len() > limits::REQUEST {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "the request is {} bytes, above the limit of {}",
                 body.len(),
                 limits::REQUEST
@@ -150,17 +148,17 @@ impl Client {
         self.json(self.request(Method::POST, &[route]).body(body)).await
     }
 
-    pub async fn status(&self) -> Result<Status, Fault> {
+    pub async fn status(&self) -> Result<Status, Error> {
         self.get(&["status"], &()).await
     }
 
     /// Opens an executor's conversation with the core.
-    pub async fn link(&self) -> Result<(Inbox<ToExecutor>, Outbox<FromExecutor>), Fault> {
+    pub async fn link(&self) -> Result<(Inbox<ToExecutor>, Outbox<FromExecutor>), Error> {
         let request = self.request(Method::GET, &["executor"]).header(CONNECTION, "upgrade").header(UPGRADE, "gpudeck");
-        Ok(channel::open(self.send(request).await?.upgrade().await.map_err(|error| self.fault(error))?))
+        Ok(channel::open(self.send(request).await?.upgrade().await.map_err(|error| self.error(error))?))
     }
 
-    async fn next_frame(&self, frames: &mut Option<Inbox<Frame>>, selection: &Selection) -> Result<Frame, Fault> {
+    async fn next_frame(&self, frames: &mut Option<Inbox<Frame>>, selection: &Selection) -> Result<Frame, Error> {
         let frames = match frames {
             Some(frames) => frames,
             None => {
@@ -168,7 +166,7 @@ impl Client {
                 frames.insert(Inbox::new(StreamReader::new(body.map_err(std::io::Error::other).boxed()), usize::MAX))
             }
         };
-        frames.receive().await.map_err(|_| Fault::unreachable(format!("lost contact with the core {}", self.place)))
+        frames.receive().await.map_err(|_| Error::unreachable(format!("lost contact with the core {}", self.place)))
     }
 }
 
@@ -177,7 +175,7 @@ impl Source for Client {
         async move { self.get(&["snapshot"], &selection).await }.boxed()
     }
 
-    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>> {
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>> {
         let step = |(client, selection, mut frames, failed): (Self, Selection, Option<Inbox<Frame>>, bool)| async move {
             if failed {
                 frames = None;
@@ -204,7 +202,7 @@ impl Source for Client {
             let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
             let offset = header(OFFSET_HEADER).and_then(|offset| offset.parse().ok()).unwrap_or_default();
             let complete = header(COMPLETE_HEADER) == Some("true");
-            Ok(LogChunk { offset, complete, bytes: response.bytes().await.map_err(|error| self.fault(error))?.into() })
+            Ok(LogChunk { offset, complete, bytes: response.bytes().await.map_err(|error| self.error(error))?.into() })
         };
         read.boxed()
     }

@@ -6,12 +6,12 @@ pub mod spark;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use crate::model::Fault;
-use crate::wire::{
+use crate::api::{
     Command, Details, Frame, LogChunk, LogQuery, Reply, Selection, SettingView, Snapshot, Timeline, TimelineQuery,
 };
+use crate::model::Error;
 
-pub type Answer<'a, T> = BoxFuture<'a, Result<T, Fault>>;
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// A snapshot's `source.cannot` says which of these a source refuses, and why.
 pub trait Source: Send + Sync {
@@ -19,7 +19,7 @@ pub trait Source: Send + Sync {
 
     /// Never ends. An error says that the source is gone; the stream then reconnects by itself and
     /// goes on with a `Frame::Snapshot`. A live source sends a frame at least every 5 seconds.
-    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>>;
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>>;
 
     fn act(&self, command: Command) -> Answer<'_, Reply>;
 

@@ -9,8 +9,9 @@ use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
 
 use super::{FILE, Json, MANY, Result, all, job_record, key, note, one};
+use crate::api::{Program, Selection, TaskView};
 use crate::model::{Indices, JobId, TaskId, TaskState, Time};
-use crate::wire::{ExecutorRecord, JobRecord, Outcome, Program, Selection, TaskView};
+use crate::record::{ExecutorRecord, JobRecord, Outcome};
 
 pub struct History {
     path: PathBuf,
@@ -87,7 +88,7 @@ impl History {
                     && selection.wants_executor(executor.as_deref())
                 {
                     let (fresh, room) = (outcome.indices.without(seen), most - tasks.len());
-                    tasks.extend(fresh.iter().take(room).map(|index| job.outcome_view(index, &outcome)));
+                    tasks.extend(fresh.iter().take(room).map(|index| crate::view::outcome(job, index, &outcome)));
                 }
                 outcome.indices.ranges().for_each(|range| seen.add(range));
             }

@@ -22,8 +22,8 @@ use serde_json::value::RawValue;
 pub use history::History;
 pub use retention::{Policy, Pruned};
 
-use crate::model::{Fault, JobId};
-use crate::wire::{Changes, JobHistory, JobRecord, Outcome, Saved};
+use crate::model::{Error, JobId};
+use crate::record::{Changes, JobHistory, JobRecord, Outcome, Saved};
 
 pub const FILE: &str = "gpudeck.db";
 const EVENTS_KEPT: i64 = 200;
@@ -56,7 +56,7 @@ impl StoreError {
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         Self::failed(format!("the store ({FILE}) can't be used: {error}"))
     }

@@ -3,8 +3,8 @@
 use rusqlite::OptionalExtension;
 
 use super::{Result, Store, all, key, put_note, run};
-use crate::model::{JobId, TaskState, Time};
-use crate::wire::{Counts, JobRecord, Meta};
+use crate::model::{Counts, JobId, TaskState, Time};
+use crate::record::{JobRecord, Meta};
 
 const JOBS_A_STEP: i64 = 100;
 const ROWS_A_STEP: i64 = 2000;

@@ -10,8 +10,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{FILE, Json, Result, StoreError, all, history, key, one, put_job, put_note, put_outcome, run, schema};
 use crate::model::text::plural;
-use crate::model::{Indices, TaskState, Time};
-use crate::wire::{Counts, EventView, ExecutorRecord, Holding, JobRecord, Meta, Outcome};
+use crate::model::{Counts, EventView, Indices, TaskState, Time};
+use crate::record::{Assignment, ExecutorRecord, JobRecord, Meta, Outcome};
 
 /// A larger store is looked over only after a sign of damage, so that starting stays quick.
 const ALWAYS_CHECKED: u64 = 32 << 20;
@@ -58,7 +58,7 @@ pub fn recover(folder: &Path, cause: &StoreError) -> Result<String> {
         copy::<JobRecord>(&old, &new, "jobs")?;
         copy::<Option<Vec<String>>>(&old, &new, "programs")?;
         copy::<Outcome>(&old, &new, "outcomes")?;
-        copy::<Holding>(&old, &new, "holdings")?;
+        copy::<Assignment>(&old, &new, "holdings")?;
         copy::<ExecutorRecord>(&old, &new, "executors")?;
         copy::<EventView>(&old, &new, "events")?;
         let mended = mend(&new, folder, now)?;

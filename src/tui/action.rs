@@ -1,7 +1,7 @@
 //! The one table of actions. It drives the keys, the footer, the help, the manual and what
 //! read-only hides.
 
-use crate::wire::Ability;
+use crate::api::Ability;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {

@@ -11,9 +11,9 @@ use tokio::time::sleep;
 
 use super::run::Wake;
 use super::{Event, Feed};
-use crate::model::{Fault, Stream};
+use crate::api::{Command, LogQuery, Selection, TimelineQuery};
+use crate::model::{Error, Stream};
 use crate::source::{Answer, Source};
-use crate::wire::{Command, LogQuery, Selection, TimelineQuery};
 
 const LOG_CHUNK: u64 = 256 * 1024;
 /// After this many full chunks in a row, a log is outrunning the console, which skips to its end.
@@ -27,8 +27,8 @@ pub struct Caller {
     pub runtime: Handle,
 }
 
-async fn in_time<T>(answer: Answer<'_, T>) -> Result<T, Fault> {
-    let late = |_| Fault::unreachable("the source gave no answer in a minute; a change may still have been made");
+async fn in_time<T>(answer: Answer<'_, T>) -> Result<T, Error> {
+    let late = |_| Error::unreachable("the source gave no answer in a minute; a change may still have been made");
     tokio::time::timeout(PATIENCE, answer).await.map_err(late)?
 }
 

@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::action::{ACTIONS, Action};
 use super::look::{fault_at, parse_toml};
 use crate::config::read_text;
-use crate::model::Fault;
+use crate::model::Error;
 
 /// A key, with Shift folded into its character: terminals differ in whether they report it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,11 +61,11 @@ impl Default for Keymap {
 
 impl Keymap {
     /// The defaults where the file is missing.
-    pub fn load(path: &Path) -> Result<Self, Fault> {
+    pub fn load(path: &Path) -> Result<Self, Error> {
         if path.exists() { Self::parse(path, &read_text(path)?) } else { Ok(Self::default()) }
     }
 
-    fn parse(path: &Path, text: &str) -> Result<Self, Fault> {
+    fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let mut chosen = Vec::new();
         for (name, keys) in parse_toml::<BTreeMap<String, Spanned<Keys>>>(path, text)? {
             let (at, spelt) = (keys.span().start, name.to_lowercase().replace('_', "-"));
@@ -84,21 +84,21 @@ impl Keymap {
         let mut map = Self::default();
         map.0.retain(|binding| chosen.iter().all(|(_, entry, _)| entry.action != binding.action));
         for (at, entry, names) in chosen {
-            let fault = |message: String| fault_at(path, text, at, message);
+            let error = |message: String| fault_at(path, text, at, message);
             if names.is_empty() && entry.action == Action::Quit {
-                return Err(fault("quit needs a key".into()));
+                return Err(error("quit needs a key".into()));
             }
             for name in names.iter().map(|name| if name == " " { "space" } else { name.trim() }) {
                 let key = key_named(name)
-                    .ok_or_else(|| fault(format!("{name:?} is not a key; write x, X, ctrl-x, alt-x, f5 or pageup")))?;
+                    .ok_or_else(|| error(format!("{name:?} is not a key; write x, X, ctrl-x, alt-x, f5 or pageup")))?;
                 if let (KeyCode::Char('i' | 'm' | '[' | 'A'..='Z'), KeyModifiers::CONTROL) =
                     (key.code, key.modifiers - KeyModifiers::SHIFT)
                 {
-                    return Err(fault(format!("a terminal sends {name} as another key; choose a different one")));
+                    return Err(error(format!("a terminal sends {name} as another key; choose a different one")));
                 }
                 if let Some(other) = map.action(key).filter(|&other| other != entry.action) {
                     let other = other.entry().name;
-                    return Err(fault(format!(
+                    return Err(error(format!(
                         "{name} is the key for {other}; give {other} another key, or [] for none"
                     )));
                 }
@@ -121,7 +121,7 @@ impl Keymap {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Keymap, Fault> {
+    fn parse(text: &str) -> Result<Keymap, Error> {
         Keymap::parse(Path::new("keys.toml"), text)
     }
 
@@ -153,8 +153,8 @@ mod tests {
             ("kill = 5", "in quotes"),
             ("quit = []", "needs a key"),
         ] {
-            let fault = parse(&format!("drain = \"y\"\n{line}")).err().unwrap().message;
-            assert!(fault.starts_with("keys.toml, line 2: ") && fault.contains(words), "{fault}");
+            let error = parse(&format!("drain = \"y\"\n{line}")).err().unwrap().message;
+            assert!(error.starts_with("keys.toml, line 2: ") && error.contains(words), "{error}");
         }
     }
 

@@ -27,10 +27,10 @@ pub use run::run;
 pub use screen::Screen;
 pub use svg::write as svg_of;
 
+use crate::api::{Selection, Snapshot};
 use crate::config::{Config, Home};
 use crate::mirror::alerts::Patience;
-use crate::model::Fault;
-use crate::wire::{Selection, Snapshot};
+use crate::model::Error;
 use keys::Keymap;
 use look::theme::Themes;
 
@@ -50,7 +50,7 @@ pub struct Options {
 
 impl Options {
     /// Reads the user's themes and keys. `theme` stands in for the one in the settings.
-    pub fn load(config: &Config, home: &Home, theme: Option<&str>, mut fallback: Fallback) -> Result<Self, Fault> {
+    pub fn load(config: &Config, home: &Home, theme: Option<&str>, mut fallback: Fallback) -> Result<Self, Error> {
         let usual = match (config.console.theme.as_str(), fallback.depth) {
             (_, Depth::None) => "monochrome",
             ("default", Depth::Sixteen) => "terminal",

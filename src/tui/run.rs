@@ -14,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::feeds::{Caller, Feeds};
 use super::{App, Effect, Event, Options, Screen, terminal, watched};
-use crate::model::Fault;
+use crate::model::Error;
 use crate::source::Source;
 
 /// How many events may wait, and how many are taken before a frame is painted.
@@ -27,9 +27,9 @@ pub enum Wake {
 }
 
 /// Shows `source` until the user quits, a signal ends it or the terminal goes away.
-pub async fn run(source: Arc<dyn Source>, options: Options) -> Result<(), Fault> {
+pub async fn run(source: Arc<dyn Source>, options: Options) -> Result<(), Error> {
     let result = supervise(source, options).await;
-    result.map_err(|error| Fault::failed(format!("the console cannot use this terminal: {error}")))
+    result.map_err(|error| Error::failed(format!("the console cannot use this terminal: {error}")))
 }
 
 async fn supervise(source: Arc<dyn Source>, options: Options) -> io::Result<()> {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use gpudeck::api::Summary;
 use gpudeck::channel::{Inbox, Outbox};
-use gpudeck::model::{Address, Cores, GPU, Resources, Shape};
+use gpudeck::link::{Cause, End, Findings, FromExecutor, Hello, Step, ToExecutor};
+use gpudeck::model::{Address, Cores, GPU, Reading, Resources, Run, Shape};
 use gpudeck::source::core::Client;
-use gpudeck::wire::{Cause, End, Findings, FromExecutor, Hello, Reading, Run, Step, Summary, ToExecutor};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use tokio::runtime::Runtime;
@@ -88,6 +89,7 @@ fn hello(number: usize) -> Hello {
     let shape = Shape::of(&resources, Cores::whole(64));
     Hello {
         id: None,
+        revision: gpudeck::link::REVISION,
         nonce: format!("nonce{number}"),
         host: format!("node{number}"),
         pid: std::process::id(),
@@ -107,7 +109,7 @@ fn hello(number: usize) -> Hello {
 /// A task that sleeps is held until it is stopped, and any other succeeds at once.
 async fn serve(mut inbox: Inbox<ToExecutor>, outbox: Outbox<FromExecutor>) {
     let end = |run: Run, code, cause| {
-        outbox.send(FromExecutor::Steps(vec![Step::Ended(End { run, lasted_ms: 0, code, cause, log_fault: None })]));
+        outbox.send(FromExecutor::Steps(vec![Step::Ended(End { run, lasted_ms: 0, code, cause, log_error: None })]));
     };
     let (mut held, mut beats) = (BTreeMap::new(), tokio::time::interval(Duration::from_secs(2)));
     loop {

@@ -17,9 +17,9 @@ use tokio::runtime::Runtime;
 
 use super::CALL_LIMIT;
 use crate::config::Config;
-use crate::manager::{AskError, Context, Manager, Sighting, Standing};
+use crate::manager::{AllocationReport, AllocationState, AskError, Context, Manager};
 use crate::model::text::{brief, with_causes};
-use crate::model::{ExecutorId, Fault, Promise, Shape};
+use crate::model::{Error, ExecutorId, Promise, Shape};
 use manifest::Manifests;
 
 pub struct Kubernetes {
@@ -59,11 +59,11 @@ impl Failure {
 }
 
 impl Kubernetes {
-    pub fn open(config: &Config, context: Context) -> Result<Self, Fault> {
+    pub fn open(config: &Config, context: Context) -> Result<Self, Error> {
         let manifests = Manifests::new(config, context)?;
         // A login program blocks the thread that runs it, so a second one keeps the time limits.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-        let runtime = runtime.map_err(Fault::failed)?;
+        let runtime = runtime.map_err(Error::failed)?;
         let settings = &config.cluster.kubernetes;
         let found = runtime.block_on(async {
             if settings.context.is_none() {
@@ -73,7 +73,7 @@ impl Kubernetes {
             kube::Config::from_kubeconfig(&options).await.map_err(|error| with_causes(&error))
         });
         let mut access = found.map_err(|why| {
-            Fault::refused(format!(
+            Error::refused(format!(
                 "manager=kubernetes found no cluster: {why}; check KUBECONFIG and kubernetes.context"
             ))
         })?;
@@ -175,19 +175,19 @@ impl Manager for Kubernetes {
         }
     }
 
-    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
-        let mut sightings = Vec::new();
+    fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
+        let mut reports = Vec::new();
         let mut refusal = None;
         for (id, pod) in self.list()? {
             let mut standing = standing::of(&pod);
             // A core that was killed between the two calls has left a pod with no Secret.
             if standing::is_starting(&pod) && !self.secured.contains(&id) {
                 refusal = refusal.or_else(|| self.secure(id, &pod).err());
-                standing = refusal.clone().map_or(standing, Standing::Waiting);
+                standing = refusal.clone().map_or(standing, AllocationState::Waiting);
             }
-            sightings.push(Sighting { id, origin: format!("pod {}", self.manifests.context.name(id)), standing });
+            reports.push(AllocationReport { id, origin: format!("pod {}", self.manifests.context.name(id)), standing });
         }
-        Ok(sightings)
+        Ok(reports)
     }
 
     fn close(&mut self) -> Result<(), String> {

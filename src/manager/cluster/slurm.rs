@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use super::program::{self, Failure};
 use super::{CALL_LIMIT, explained, last_words_in};
 use crate::config::Config;
-use crate::manager::{AskError, Context, Manager, Sighting, Standing};
-use crate::model::{ExecutorId, Fault, Promise, Shape};
+use crate::manager::{AllocationReport, AllocationState, AskError, Context, Manager};
+use crate::model::{Error, ExecutorId, Promise, Shape};
 use job::Job;
 
 /// All of the core's environment that Slurm's tools, and so the job, are given. The rest may hold
@@ -50,9 +50,9 @@ pub struct Slurm {
 }
 
 impl Slurm {
-    pub fn open(config: &Config, context: Context) -> Result<Self, Fault> {
+    pub fn open(config: &Config, context: Context) -> Result<Self, Error> {
         if let Some(tool) = ["sbatch", "squeue", "scancel"].into_iter().find(|tool| which::which(tool).is_err()) {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "manager=slurm needs {tool}, which is not on PATH; start the core on a host that can submit jobs"
             )));
         }
@@ -82,9 +82,9 @@ impl Slurm {
     }
 
     /// Removes the output of each job that is no longer shown.
-    fn sweep(&self, shown: &[Sighting]) {
+    fn sweep(&self, shown: &[AllocationReport]) {
         let files = std::fs::read_dir(&self.job.context.folder).into_iter().flatten().flatten();
-        let kept: BTreeSet<PathBuf> = shown.iter().map(|sighting| self.job.output(sighting.id)).collect();
+        let kept: BTreeSet<PathBuf> = shown.iter().map(|report| self.job.output(report.id)).collect();
         for path in files.map(|file| file.path()).filter(|path| Job::is_output(path) && !kept.contains(path)) {
             // Tried again at the next poll.
             std::fs::remove_file(path).ok();
@@ -138,22 +138,23 @@ impl Manager for Slurm {
         self.call("scancel", &arguments, "").map(drop).map_err(|failure| failure.message)
     }
 
-    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
+    fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
         let mut arguments = vec![own_jobs(), format!("--format={}", queue::FORMAT)];
         arguments.extend(["--noheader", "--all", "--states=all"].map(String::from));
         let listing = self.call("squeue", &arguments, "").map_err(|failure| failure.message)?;
         let rows = queue::read(&listing, &self.job.context)?;
-        if let Some(latest) = rows.iter().rev().find(|row| row.sighting.standing == Standing::Granted) {
+        if let Some(latest) = rows.iter().rev().find(|row| row.report.standing == AllocationState::Granted) {
             self.granted_limit = latest.limit;
         }
 
-        let mut shown: Vec<Sighting> = rows.into_iter().map(|row| row.sighting).collect();
-        self.ended = shown.iter().filter(|it| matches!(it.standing, Standing::Ended(_))).map(|it| it.id).collect();
+        let mut shown: Vec<AllocationReport> = rows.into_iter().map(|row| row.report).collect();
+        self.ended =
+            shown.iter().filter(|it| matches!(it.standing, AllocationState::Ended(_))).map(|it| it.id).collect();
         self.forgotten.retain(|id| self.ended.contains(id));
-        shown.retain(|sighting| !self.forgotten.contains(&sighting.id));
-        for sighting in &mut shown {
-            if let Standing::Ended(why) = &mut sighting.standing {
-                *why = explained([why.as_str(), &self.last_words(sighting.id, why)]);
+        shown.retain(|report| !self.forgotten.contains(&report.id));
+        for report in &mut shown {
+            if let AllocationState::Ended(why) = &mut report.standing {
+                *why = explained([why.as_str(), &self.last_words(report.id, why)]);
             }
         }
         self.sweep(&shown);

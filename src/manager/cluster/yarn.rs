@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use super::wait_for;
 use crate::config::Config;
-use crate::manager::{AskError, Context, Manager, Sighting};
-use crate::model::{ExecutorId, Fault, GPU, Promise, Shape, Time};
+use crate::manager::{AllocationReport, AskError, Context, Manager};
+use crate::model::{Error, ExecutorId, GPU, Promise, Shape, Time};
 use files::{Amounts, MEMORY, Request, Seen, Wanted};
 use master::Master;
 
@@ -34,10 +34,10 @@ pub struct Yarn {
 }
 
 impl Yarn {
-    pub fn open(config: &Config, context: Context) -> Result<Self, Fault> {
+    pub fn open(config: &Config, context: Context) -> Result<Self, Error> {
         let settings = &config.cluster.yarn;
         let master = Master::find(settings, &context)?;
-        let earlier: Wanted = files::read(&context.folder, files::WANTED).map_err(Fault::refused)?;
+        let earlier: Wanted = files::read(&context.folder, files::WANTED).map_err(Error::refused)?;
         let wanted = Wanted {
             name: context.prefix.clone(),
             queue: settings.queue.clone(),
@@ -145,13 +145,13 @@ impl Manager for Yarn {
         self.tell()
     }
 
-    fn poll(&mut self) -> Result<Vec<Sighting>, String> {
+    fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
         let mut seen = self.seen()?;
         let is_open = |id: &u64| seen.entries.get(id).is_none_or(|entry| entry.ended_at.is_none());
         if self.wanted.requests.keys().chain(seen.entries.keys()).any(is_open) {
             seen = self.in_touch()?;
         }
-        Ok(standing::sightings(&self.wanted, &seen, now(), self.settle))
+        Ok(standing::reports(&self.wanted, &seen, now(), self.settle))
     }
 
     fn close(&mut self) -> Result<(), String> {

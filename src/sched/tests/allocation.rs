@@ -2,9 +2,9 @@
 
 use super::rig::{Rig, ids, task};
 use super::{cluster, dynamic, tasks};
+use crate::api::{Command, Submission};
 use crate::model::{ExecutorId, GPU};
 use crate::sched::{Dynamic, Effect, Event, Rules};
-use crate::wire::{Command, Submission};
 
 fn with(dynamic: Dynamic, grants: bool) -> Rig {
     Rig::new(Rules { dynamic: Some(dynamic), ..cluster(2) }, grants)

@@ -1,9 +1,9 @@
 //! Whether the scheduler's indexes and counts agree with what they stand for.
 
+use crate::api::Selection;
 use crate::model::{Cores, GPU, Share, TaskState};
 use crate::sched::Sched;
 use crate::sched::roster::Indexes;
-use crate::wire::Selection;
 
 impl Sched {
     pub fn audit(&self) {

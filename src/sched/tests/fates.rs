@@ -2,12 +2,13 @@
 
 use super::rig::{Rig, ids, task};
 use super::{HOME, cluster, hello, local, tasks};
-use crate::model::{ExecutorId, JobId, Promise, TaskState};
+use crate::api::{Command, Submission};
+use crate::link::{Cause, End, Hello, Step};
+use crate::model::{ExecutorId, JobId, ProcessId, Promise, Run, TaskState};
 use crate::sched::{Effect, Event, Rules};
-use crate::wire::{Cause, Command, End, Hello, ProcessId, Run, Step, Submission};
 
-fn after(subject: &str) -> Submission {
-    Submission { after: vec![subject.parse().unwrap()], ..tasks(1, "1") }
+fn after(selector: &str) -> Submission {
+    Submission { after: vec![selector.parse().unwrap()], ..tasks(1, "1") }
 }
 
 fn one_remote() -> Rig {
@@ -67,7 +68,7 @@ fn a_task_that_may_have_finished_out_of_contact_is_not_run_again_even_after_a_re
     rig.disk.store(&mut rig.sched);
     rig.restart();
     rig.wait(2);
-    rig.poll(Promise::Acknowledged, &[(1, crate::wire::Standing::Ended("exited".into()))]);
+    rig.poll(Promise::Acknowledged, &[(1, crate::model::AllocationState::Ended("exited".into()))]);
     assert_eq!(rig.state("1.0"), TaskState::Lost);
     assert!(last_reason(&mut rig, 1).contains("may have finished"));
 }
@@ -100,7 +101,7 @@ fn a_task_that_started_as_it_was_cancelled_is_retried_as_a_new_attempt() {
     rig.command(Command::Cancel { ids: ids("1.1") }).unwrap();
     let first = rig.sched.holding(task("1.0")).unwrap().run.clone();
     let stray = Run { task: task("1.1"), ..first.clone() };
-    let ended = |run, cause| Step::Ended(End { run, lasted_ms: 0, code: 0, cause, log_fault: None });
+    let ended = |run, cause| Step::Ended(End { run, lasted_ms: 0, code: 0, cause, log_error: None });
     rig.tell(Event::Steps(id, vec![ended(first, Cause::Exit), Step::Started(stray.clone())]));
     assert!(rig.effects.contains(&Effect::Stop(id, stray.task)));
     rig.tell(Event::Steps(id, vec![ended(stray.clone(), Cause::Stopped)]));

@@ -12,8 +12,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Dynamic, Rules};
-use crate::model::{Address, Cores, ExecutorId, GPU, Needs, Resources, Shape};
-use crate::wire::{DeviceProcess, Findings, Hello, Program, Reading, Submission, Tie};
+use crate::api::{Program, Submission};
+use crate::link::{Findings, Hello};
+use crate::model::{Address, Cores, DeviceProcess, ExecutorId, GPU, Needs, Reading, Resources, Shape};
+use crate::record::ExecutorOrigin;
 
 const HOME: &str = "home";
 
@@ -34,7 +36,7 @@ fn local(offered: u32, each: u32) -> Rules {
     Rules {
         host: HOME.into(),
         manager: "local".into(),
-        tie: Tie::Local,
+        launched_by: ExecutorOrigin::Local,
         worker: gpus(0..offered),
         worker_cores: Cores::whole(16),
         cores_counted: false,
@@ -57,7 +59,7 @@ fn local(offered: u32, each: u32) -> Rules {
 }
 
 fn cluster(each: u32) -> Rules {
-    Rules { manager: "slurm".into(), tie: Tie::Cluster, ..local(0, each) }
+    Rules { manager: "slurm".into(), launched_by: ExecutorOrigin::Cluster, ..local(0, each) }
 }
 
 fn dynamic() -> Dynamic {
@@ -81,7 +83,17 @@ fn findings(resources: Resources, isolated: bool) -> Findings {
 
 fn hello(id: Option<ExecutorId>, nonce: impl ToString, host: &str, found: Option<Findings>) -> Hello {
     let (running, results) = (Vec::new(), Vec::new());
-    Hello { id, nonce: nonce.to_string(), host: host.into(), pid: 1, found, lifetime: None, running, results }
+    Hello {
+        id,
+        revision: crate::link::REVISION,
+        nonce: nonce.to_string(),
+        host: host.into(),
+        pid: 1,
+        found,
+        lifetime: None,
+        running,
+        results,
+    }
 }
 
 fn lost_card() -> Reading {

@@ -2,9 +2,9 @@
 
 use super::rig::{Rig, task};
 use super::{cluster, findings, gpus, hello, local, lost_card, tasks, used_outside};
-use crate::model::{Cores, ExecutorId, TaskState};
+use crate::api::{Command, Submission};
+use crate::model::{Cores, ExecutorId, Reading, TaskState};
 use crate::sched::{Effect, Event, Rules};
-use crate::wire::{Command, Reading, Submission};
 
 #[test]
 fn one_nth_admits_exactly_n_and_a_whole_task_starts_there_afterwards() {
@@ -143,7 +143,7 @@ fn no_task_goes_to_a_gpu_that_is_lost_or_in_outside_use() {
         rig.submit(tasks(3, "1")).unwrap();
         assert_eq!((rig.running().len(), rig.place_of("1.0")), (1, "2".into()));
         assert_eq!(rig.why("1.1"), "needs 1 GPU; none is free; GPU 0 gets no tasks: it is lost (fell off the bus)");
-        assert!(!rig.effects.iter().any(|effect| matches!(effect, Effect::Offer(..))));
+        assert!(!rig.effects.iter().any(|effect| matches!(effect, Effect::Prefetch(..))));
         rig.tell(read(Reading::default()));
         assert_eq!((rig.running().len(), rig.place_of("1.1")), (2, "1".into()));
     }

@@ -2,9 +2,9 @@
 
 use super::rig::{Rig, ids, task};
 use super::{cluster, dynamic, local, secs, tasks};
-use crate::model::{ExecutorId, GPU, Promise};
+use crate::api::{Command, Submission};
+use crate::model::{AllocationState, AskError, ExecutorId, GPU, Promise};
 use crate::sched::{Effect, Event, Rules};
-use crate::wire::{AskError, Command, Standing, Submission};
 
 fn one_asked() -> Rig {
     let mut rig = Rig::new(Rules { instances: Some(1), ..cluster(1) }, false);
@@ -12,8 +12,8 @@ fn one_asked() -> Rig {
     rig
 }
 
-fn waiting() -> Standing {
-    Standing::Waiting("Resources".into())
+fn waiting() -> AllocationState {
+    AllocationState::Waiting("Resources".into())
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_late_grant_is_refused_and_released_at_once() {
     rig.wait(20);
     rig.poll(Promise::BestEffort, &[]);
     assert!(rig.arrive(ExecutorId(1)).is_err());
-    rig.poll(Promise::BestEffort, &[(1, Standing::Granted)]);
+    rig.poll(Promise::BestEffort, &[(1, AllocationState::Granted)]);
     assert!(rig.has(Effect::Release, 1));
 }
 
@@ -61,7 +61,7 @@ fn a_surplus_grant_is_refused_and_released_at_once_and_counts_until_it_is_gone()
     rig.command(Command::Target { count: 0 }).unwrap();
     assert!(rig.has(Effect::Release, 1) && rig.arrive(ExecutorId(1)).is_err());
     rig.command(Command::Target { count: 1 }).unwrap();
-    rig.poll(Promise::Eventual, &[(1, Standing::Granted)]);
+    rig.poll(Promise::Eventual, &[(1, AllocationState::Granted)]);
     assert_eq!(rig.asked(), [1]);
     rig.poll(Promise::Eventual, &[]);
     assert_eq!(rig.asked(), [1, 2]);
@@ -108,7 +108,7 @@ fn failing_requests_back_off_and_then_pause_with_the_last_error() {
             let error = format!("error {id}");
             let answer = if dies_unregistered { Ok(()) } else { Err(AskError::Refused(error.clone())) };
             rig.tell(Event::Answered(ExecutorId(id), answer));
-            rig.poll(Promise::Acknowledged, &[(id, Standing::Ended(error))]);
+            rig.poll(Promise::Acknowledged, &[(id, AllocationState::Ended(error))]);
             gaps.push((1..=100).find(|_| {
                 rig.wait(1);
                 rig.asked().len() as u64 > id

@@ -2,9 +2,13 @@
 
 use super::sim::Disk;
 use super::{HOME, findings, gpus, hello, secs};
-use crate::model::{ExecutorId, Fault, GPU, JobId, Promise, TaskId, TaskState, Time};
+use crate::api::{Command, Selection, Snapshot, Submission};
+use crate::link::{Cause, End, Step};
+use crate::model::{
+    AllocationReport, AllocationState, Error, ExecutorId, GPU, JobId, Promise, TaskId, TaskState, Time,
+};
+use crate::record::ExecutorOrigin;
 use crate::sched::{Effect, Event, Rules, Sched};
-use crate::wire::{Cause, Command, End, Selection, Sighting, Snapshot, Standing, Step, Submission, Tie};
 
 pub struct Rig {
     pub sched: Sched,
@@ -54,7 +58,7 @@ impl Rig {
     /// The executor of a request registers.
     pub fn arrive(&mut self, id: ExecutorId) -> Result<ExecutorId, String> {
         let count = self.sched.executor(id).map_or(1, |record| record.shape.count(GPU));
-        let found = (self.sched.rules.tie != Tie::Local).then(|| findings(gpus(0..count), true));
+        let found = (self.sched.rules.launched_by != ExecutorOrigin::Local).then(|| findings(gpus(0..count), true));
         let result = self.sched.register(hello(Some(id), id, HOME, found));
         self.settle();
         result
@@ -70,7 +74,7 @@ impl Rig {
         self.settle();
     }
 
-    pub fn submit(&mut self, submission: Submission) -> Result<JobId, Fault> {
+    pub fn submit(&mut self, submission: Submission) -> Result<JobId, Error> {
         let job = self.sched.admit(&submission, None)?;
         let id = job.record.id;
         self.disk.jobs.insert(id, job.clone());
@@ -87,12 +91,16 @@ impl Rig {
 
     pub fn end(&mut self, task: TaskId, code: i32) {
         let holding = self.sched.holding(task).unwrap_or_else(|| panic!("{task} is not running")).clone();
-        let end = End { run: holding.run, lasted_ms: 0, code, cause: Cause::Exit, log_fault: None };
+        let end = End { run: holding.run, lasted_ms: 0, code, cause: Cause::Exit, log_error: None };
         self.tell(Event::Steps(holding.executor, vec![Step::Ended(end)]));
     }
 
-    pub fn poll(&mut self, promise: Promise, listed: &[(u64, Standing)]) {
-        let seen = |(id, standing): (u64, Standing)| Sighting { id: ExecutorId(id), origin: "job".into(), standing };
+    pub fn poll(&mut self, promise: Promise, listed: &[(u64, AllocationState)]) {
+        let seen = |(id, standing): (u64, AllocationState)| AllocationReport {
+            id: ExecutorId(id),
+            origin: "job".into(),
+            standing,
+        };
         self.tell(Event::Polled(promise, Ok(listed.iter().cloned().map(seen).collect())));
     }
 
@@ -100,7 +108,7 @@ impl Rig {
     pub fn lose(&mut self, id: u64) {
         self.tell(Event::Disconnected(ExecutorId(id), self.sched.now));
         let others =
-            self.sched.executors.keys().filter(|other| other.0 != id).map(|other| (other.0, Standing::Granted));
+            self.sched.executors.keys().filter(|other| other.0 != id).map(|other| (other.0, AllocationState::Granted));
         self.poll(Promise::Acknowledged, &others.collect::<Vec<_>>());
     }
 

@@ -8,8 +8,7 @@ use serde::Deserialize;
 
 use super::profile::Profile;
 use super::settings::Settings;
-use crate::model::{Address, ExecutorState, Needs, Resources, TaskState, Time};
-use crate::wire::Counts;
+use crate::model::{Address, Counts, ExecutorState, Needs, Resources, TaskState, Time};
 
 /// Spark lists its driver among the executors, under this id.
 pub const DRIVER: &str = "driver";

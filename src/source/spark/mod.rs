@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 pub use live::{Access, Credentials, Live, web_url};
 pub use log::{At, EventLog, Replay};
 
-use crate::model::Fault;
-use crate::wire::{Ability, Command, Delta, Frame, Snapshot};
+use crate::api::{Ability, Command, Delta, Frame, Snapshot};
+use crate::model::Error;
 
 const NO_LOGS: &str = "Spark keeps logs by executor, not by task; a task's details link to them";
 
@@ -36,7 +36,7 @@ fn forbid_changes(cannot: &mut BTreeMap<Ability, String>, reason: &str) {
 }
 
 /// Why a source with these limits does not carry out `command`.
-fn refusal(command: &Command, cannot: &BTreeMap<Ability, String>) -> Fault {
+fn refusal(command: &Command, cannot: &BTreeMap<Ability, String>) -> Error {
     let ability = match command {
         Command::Request { .. } | Command::Target { .. } => Ability::Request,
         Command::Kill { .. } => Ability::Kill,
@@ -44,7 +44,7 @@ fn refusal(command: &Command, cannot: &BTreeMap<Ability, String>) -> Fault {
         Command::Withdraw { .. } => Ability::Withdraw,
         _ => Ability::Queue,
     };
-    Fault::refused(cannot.get(&ability).map_or("Spark can't do that", String::as_str))
+    Error::refused(cannot.get(&ability).map_or("Spark can't do that", String::as_str))
 }
 
 /// The last picture sent to one watcher.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::wire::{DynamicView, SettingView};
+use crate::api::{DynamicView, SettingView};
 
 const HIDDEN: &str = "(hidden)";
 

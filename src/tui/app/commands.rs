@@ -1,14 +1,14 @@
 //! What may be done now, and the actions that reach the source. Every command leaves through `send`.
 
 use super::{App, Effect, Page, Tab};
+use crate::api::{Command, Reply, ViewCommand};
 use crate::model::text::{joined, plural};
-use crate::model::{Fault, TaskState, Time};
+use crate::model::{Error, TaskState, Time};
 use crate::tui::action::{Action, Group};
 use crate::tui::board::Item;
 use crate::tui::dialog::{Answer, Confirm, Deed, Dialog, Form};
 use crate::tui::hit::Pane;
 use crate::tui::look::theme::Tone;
-use crate::wire::{Command, Reply, ViewCommand};
 
 const READ_ONLY: &str = "this console is read-only";
 
@@ -172,11 +172,11 @@ impl App {
         self.effects.push(Effect::Send(self.sent, command));
     }
 
-    pub(super) fn replied(&mut self, number: u64, reply: Result<Reply, Fault>) {
+    pub(super) fn replied(&mut self, number: u64, reply: Result<Reply, Error>) {
         let awaited = self.flights.extract_if(.., |(flight, _)| *flight == number).count() > 0;
         match (&mut self.dialog, &reply) {
-            (Some(Dialog::Form(form)), Err(fault)) if form.flight == Some(number) => {
-                (form.flight, form.error) = (None, Some(fault.message.clone()));
+            (Some(Dialog::Form(form)), Err(error)) if form.flight == Some(number) => {
+                (form.flight, form.error) = (None, Some(error.message.clone()));
                 return;
             }
             (Some(Dialog::Form(form)), Ok(_)) if form.flight == Some(number) => self.dialog = None,
@@ -185,7 +185,7 @@ impl App {
         match reply {
             Ok(reply) if reply.message.is_empty() || !awaited => {}
             Ok(reply) => self.say(Tone::Good, reply.message),
-            Err(fault) => self.say(Tone::Bad, fault.message),
+            Err(error) => self.say(Tone::Bad, error.message),
         }
     }
 }

@@ -5,13 +5,13 @@ use ratatui::text::Span;
 
 use super::App;
 use super::input::TABS;
+use crate::api::ReplayView;
 use crate::model::text::brief;
 use crate::tui::action::Action;
 use crate::tui::hit::Hit;
 use crate::tui::look::canvas::{Canvas, Parts, spans_width};
 use crate::tui::look::theme::{Theme, Tone};
 use crate::tui::look::words::{bytes, clock, count, decimal, width, wrapped};
-use crate::wire::ReplayView;
 
 type Spans = Vec<Span<'static>>;
 

@@ -5,6 +5,7 @@ use ratatui::layout::Position;
 use tui_input::Input;
 
 use super::{App, Effect, Page, Tab};
+use crate::api::{Command, ViewCommand};
 use crate::model::Time;
 use crate::tui::action::{Action, Group};
 use crate::tui::board::Item;
@@ -13,7 +14,6 @@ use crate::tui::hit::{Hit, Pane};
 use crate::tui::look::theme::Tone;
 use crate::tui::pages::{details::Details, logs::Logs, scroll::Scroll};
 use crate::tui::table::Sheet;
-use crate::wire::{Command, ViewCommand};
 
 /// Each tab, with its title and the action that shows it.
 pub(super) const TABS: [(Action, Tab, &str); 10] = [
@@ -107,7 +107,7 @@ impl App {
             }
             (_, Some(Hit::Seek(bar))) => {
                 let part = f64::from(mouse.column - bar.x) / f64::from(bar.width.max(2) - 1);
-                let seek = |replay: crate::wire::ReplayView| {
+                let seek = |replay: crate::api::ReplayView| {
                     Time(replay.start.0 + ((replay.end.0 - replay.start.0) as f64 * part) as i64)
                 };
                 self.board
@@ -141,7 +141,7 @@ impl App {
             (Action::Help, _) => self.pages.push(Page::Help(Scroll::default())),
             (Action::Theme, _) => match self.themes.switch().map(|name| format!("theme: {name}")) {
                 Ok(name) => self.say(Tone::Accent, name),
-                Err(fault) => self.say(Tone::Bad, fault.message),
+                Err(error) => self.say(Tone::Bad, error.message),
             },
             (Action::Open | Action::Logs, _) => self.open(action),
             (Action::Idle, _) => self.go_to_idle(),

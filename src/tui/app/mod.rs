@@ -23,8 +23,8 @@ use super::map::Map;
 use super::pages::{details::Details, logs::Logs, scroll::Scroll, timeline::Timeline};
 use super::table::{Sheet, Table, Tables};
 use super::{Options, watched};
-use crate::model::{Fault, Stream, TaskState};
-use crate::wire::{self, Command, Frame, LogChunk, Reply, Selection, SettingView, TimelineQuery};
+use crate::api::{Command, Frame, LogChunk, Reply, Selection, SettingView, TimelineQuery};
+use crate::model::{Error, Stream, TaskState};
 
 /// A live source sends a frame every 5 seconds, so this much silence means that it is gone.
 const SILENCE: Duration = Duration::from_secs(12);
@@ -33,14 +33,14 @@ pub enum Event {
     Input(crossterm::event::Event),
     /// Once a second.
     Tick,
-    Frame(Result<Frame, Fault>),
+    Frame(Result<Frame, Error>),
     /// A frame of `Feed::Search`.
     Found(Frame),
-    Replied(u64, Result<Reply, Fault>),
-    Log(String, Stream, Result<LogChunk, Fault>),
-    Details(String, Box<Result<wire::Details, Fault>>),
-    Timeline(Result<wire::Timeline, Fault>),
-    Settings(Result<Vec<SettingView>, Fault>),
+    Replied(u64, Result<Reply, Error>),
+    Log(String, Stream, Result<LogChunk, Error>),
+    Details(String, Box<Result<crate::api::Details, Error>>),
+    Timeline(Result<crate::api::Timeline, Error>),
+    Settings(Result<Vec<SettingView>, Error>),
 }
 
 /// Something to do once.
@@ -148,7 +148,7 @@ impl App {
         }
     }
 
-    pub(super) fn still(options: Options, snapshot: wire::Snapshot) -> Self {
+    pub(super) fn still(options: Options, snapshot: crate::api::Snapshot) -> Self {
         let mut app = Self { still: true, ..Self::new(options, Instant::now()) };
         app.handle(Event::Frame(Ok(Frame::Snapshot(Box::new(snapshot)))), app.clock);
         app
@@ -156,7 +156,7 @@ impl App {
 
     pub fn handle(&mut self, event: Event, now: Instant) {
         self.clock = now;
-        let words = |fault: Fault| fault.message;
+        let words = |error: Error| error.message;
         match event {
             Event::Input(input) => {
                 // A letter of a filter acts on no row, and the rows are about to be chosen anew.
@@ -167,7 +167,7 @@ impl App {
             }
             Event::Tick => self.tick(),
             Event::Frame(Ok(frame)) => self.take(frame),
-            Event::Frame(Err(fault)) => self.lose(fault.message),
+            Event::Frame(Err(error)) => self.lose(error.message),
             Event::Found(frame) => self.board.take_found(self.search().map(|_| frame)),
             Event::Replied(number, reply) => self.replied(number, reply),
             Event::Timeline(answer) => self.timeline.take(&self.board, answer.map_err(words)),

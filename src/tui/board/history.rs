@@ -4,8 +4,8 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::{Slot, Slots};
+use crate::api::Snapshot;
 use crate::model::Time;
-use crate::wire::Snapshot;
 
 const KEPT: usize = 256;
 

@@ -56,7 +56,7 @@ impl Item {
     }
 
     /// Whether a running task is this item, belongs to it or holds it.
-    pub fn covers(&self, task: &crate::wire::TaskView) -> bool {
+    pub fn covers(&self, task: &crate::api::TaskView) -> bool {
         match self {
             Self::Task(id) => task.id == *id,
             Self::Job(id) => task.job == *id,

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::api::TaskView;
 use crate::model::TaskState;
-use crate::wire::TaskView;
 
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 

@@ -14,10 +14,10 @@ pub use marks::{Mark, Marks};
 pub use slots::{Group, Slot, Slots};
 
 use super::look::words::count;
+use crate::api::{ExecutorView, Frame, JobView, RequestView, SettingView, Snapshot, Summary, TaskView};
 use crate::mirror::alerts::{Alert, Patience, alerts};
 use crate::model::text::joined;
 use crate::model::{TaskState, Time};
-use crate::wire::{ExecutorView, Frame, JobView, RequestView, SettingView, Snapshot, Summary, TaskView};
 
 pub struct Board {
     pub snapshot: Snapshot,
@@ -196,12 +196,12 @@ impl Board {
 
     /// Who has an address, or why nobody can, in words.
     pub fn holders(&self, slot: &Slot) -> String {
-        let fault = slot.device.and_then(|device| device.lost.as_deref()).or(slot.blocked);
+        let error = slot.device.and_then(|device| device.lost.as_deref()).or(slot.blocked);
         let holders = match slot.tasks {
             [] => slot.vacancy().into(),
             tasks => joined(tasks.iter().map(|task| self.titled(task)), ", "),
         };
-        fault.map(|fault| format!("{holders}: {fault}")).unwrap_or(holders)
+        error.map(|error| format!("{holders}: {error}")).unwrap_or(holders)
     }
 
     /// `3 of 4 wanted`.

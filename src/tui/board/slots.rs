@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use crate::api::{ExecutorView, Snapshot};
 use crate::mirror::alerts::{Alert, AlertKind};
-use crate::model::{ExecutorState, GPU, TaskState, Time};
+use crate::model::{ExecutorState, GPU, Reading, TaskState, Time};
 use crate::tui::look::words;
-use crate::wire::{ExecutorView, Reading, Snapshot};
 
 /// At or below this utilisation a held GPU is drawn as idle.
 const IDLE_PERCENT: u32 = 5;

@@ -4,13 +4,13 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::Rect;
 
 use super::{Answer, text_width, window};
+use crate::api::{Command, TaskView};
 use crate::model::TaskState;
 use crate::model::text::{brief, plural};
 use crate::tui::board::{Board, Item};
 use crate::tui::look::canvas::{Canvas, Parts, cells};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words::{count, wrapped};
-use crate::wire::{Command, TaskView};
 
 const MOST_NAMED: usize = 8;
 

@@ -8,13 +8,13 @@ use tui_input::backend::crossterm::EventHandler;
 use tui_input::{Input, InputRequest};
 
 use super::{Answer, text_width, window};
+use crate::api::{Command, Program, Submission};
 use crate::model::GPU;
 use crate::tui::board::Board;
 use crate::tui::hit::{Hit, scrolled};
 use crate::tui::look::canvas::{Canvas, Parts, cells};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words::wrapped;
-use crate::wire::{Command, Program, Submission};
 
 const LONGEST_INPUT: usize = 16_384;
 const LABEL: u16 = 12;

@@ -10,7 +10,7 @@ use super::board::Board;
 use super::hit::Hit;
 use super::look::canvas::{Canvas, Parts, spans_width};
 use super::look::theme::Tone;
-use crate::wire::Command;
+use crate::api::Command;
 
 pub use confirm::{Confirm, Deed};
 pub use form::{Form, edit};

@@ -9,15 +9,15 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use crate::model::Fault;
+use crate::model::Error;
 
 /// A fault in a user's file, at the line that holds byte `at`.
-pub fn fault_at(path: &Path, text: &str, at: usize, message: impl std::fmt::Display) -> Fault {
+pub fn fault_at(path: &Path, text: &str, at: usize, message: impl std::fmt::Display) -> Error {
     let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
-    Fault::refused(format!("{}, line {line}: {message}", path.display()))
+    Error::refused(format!("{}, line {line}: {message}", path.display()))
 }
 
-pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Fault> {
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
     toml::from_str(text)
         .map_err(|error| fault_at(path, text, error.span().map_or(0, |span| span.start), error.message()))
 }

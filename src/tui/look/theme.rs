@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::{fault_at, parse_toml};
 use crate::config::read_text;
-use crate::model::Fault;
+use crate::model::Error;
 use crate::model::text::joined;
 
 macro_rules! built_in {
@@ -86,7 +86,7 @@ impl Theme {
         Self::default().patched(Path::new(name), text).ok()
     }
 
-    fn patched(self, path: &Path, text: &str) -> Result<Self, Fault> {
+    fn patched(self, path: &Path, text: &str) -> Result<Self, Error> {
         let patch: Patch = parse_toml(path, text)?;
         let mut theme = match patch.base {
             None => self,
@@ -163,14 +163,14 @@ impl Theme {
 /// Every theme on offer, and the one in use. A broken file keeps its place, and its fault is told
 /// when it is chosen.
 pub struct Themes {
-    all: Vec<(String, Result<Theme, Fault>)>,
+    all: Vec<(String, Result<Theme, Error>)>,
     at: usize,
     pub current: Theme,
 }
 
 impl Themes {
     /// The built-in themes and those in `folder`, starting on `chosen`.
-    pub fn load(folder: &Path, chosen: &str) -> Result<Self, Fault> {
+    pub fn load(folder: &Path, chosen: &str) -> Result<Self, Error> {
         let read = |&(name, text): &(&str, &str)| (name.to_owned(), Theme::default().patched(Path::new(name), text));
         let mut all: Vec<_> = BUILT_IN.iter().map(read).collect();
         let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -185,13 +185,13 @@ impl Themes {
         }
         let at = all.iter().position(|(name, _)| name.eq_ignore_ascii_case(chosen.trim())).ok_or_else(|| {
             let names = joined(all.iter().map(|(name, _)| name), ", ");
-            Fault::refused(format!("no theme is named {chosen:?}; choose {names}, or add one in {}", folder.display()))
+            Error::refused(format!("no theme is named {chosen:?}; choose {names}, or add one in {}", folder.display()))
         })?;
         Ok(Self { current: all[at].1.clone()?, all, at })
     }
 
     /// Moves to the next theme and names it.
-    pub fn switch(&mut self) -> Result<&str, Fault> {
+    pub fn switch(&mut self) -> Result<&str, Error> {
         self.at = (self.at + 1) % self.all.len();
         let (name, theme) = &self.all[self.at];
         self.current = theme.clone()?;
@@ -243,7 +243,7 @@ mod tests {
         assert!(colours(&Theme::built_in("terminal").unwrap()).iter().all(named));
     }
 
-    fn with_file(text: &str, chosen: &str) -> Result<Themes, Fault> {
+    fn with_file(text: &str, chosen: &str) -> Result<Themes, Error> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("mine.toml"), text).unwrap();
         Themes::load(folder.path(), chosen)
@@ -264,8 +264,8 @@ mod tests {
             ("base = \"x\"", "not one of"),
             ("accent = #ff0000", ""),
         ] {
-            let fault = with_file(&format!("# mine\ngood = \"green\"\n{line}\n"), "mine").err().unwrap().message;
-            assert!(fault.contains("mine.toml, line 3: ") && fault.contains(words), "{fault}");
+            let error = with_file(&format!("# mine\ngood = \"green\"\n{line}\n"), "mine").err().unwrap().message;
+            assert!(error.contains("mine.toml, line 3: ") && error.contains(words), "{error}");
         }
     }
 

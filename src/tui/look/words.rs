@@ -7,10 +7,10 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::theme::Tone;
+use crate::api::RequestState;
 use crate::mirror::alerts::AlertKind;
 use crate::model::text::{joined, printable};
 use crate::model::{ExecutorState, GPU, Resources, TaskState, Time};
-use crate::wire::RequestState;
 
 /// The cells that `text` takes on the canvas.
 pub fn width(text: &str) -> u16 {

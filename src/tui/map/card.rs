@@ -49,9 +49,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, board: &Board, slot: &Slot, cursor:
 
     let bottom = area.row(area.height.saturating_sub(1)).padded();
     let idle = slot.idle_since.map(|since| board.now.since(since)).filter(|idle| idle.as_secs() >= 10);
-    let fault = slot.device.and_then(|device| device.lost.as_deref()).or(slot.blocked).map(String::from);
+    let error = slot.device.and_then(|device| device.lost.as_deref()).or(slot.blocked).map(String::from);
     let warning =
-        fault.or(idle.map(|idle| format!("idle {}", brief(idle)))).or(slot.alert.map(|kind| kind.name().into()));
+        error.or(idle.map(|idle| format!("idle {}", brief(idle)))).or(slot.alert.map(|kind| kind.name().into()));
     let used = warning.map_or(0, |words| canvas.text(bottom, trouble.unwrap_or(Tone::Warn), &format!(" ! {words} ")));
     let heat = slot.device.map_or([None, None], |device| {
         [device.temperature.map(|degrees| format!(" {degrees}°C")), device.power.map(|watts| format!(" {watts}W"))]

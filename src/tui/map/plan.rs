@@ -1,10 +1,10 @@
 //! Where the map's groups and addresses go at each zoom. Groups flow through a grid of equal
 //! columns, and a group's addresses wrap inside its column.
 
+use crate::api::Ability;
 use crate::tui::board::Board;
 use crate::tui::look::canvas::cells;
 use crate::tui::look::words::width;
-use crate::wire::Ability;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Zoom {

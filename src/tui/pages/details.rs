@@ -4,17 +4,17 @@ use ratatui::layout::Rect;
 
 use super::facts::{Fact, Facts};
 use super::scroll::{Lines, Scroll};
+use crate::api;
 use crate::tui::board::{Board, Item, Sample, Slot};
 use crate::tui::look::canvas::{Canvas, Parts, cells};
 use crate::tui::look::theme::{Theme, Tone};
 use crate::tui::look::words::{width, wrapped};
-use crate::wire;
 
 pub struct Details {
     pub item: Item,
     pub scroll: Scroll,
     /// What the source told of a task or job, or why it didn't.
-    pub fetched: Option<Result<wire::Details, String>>,
+    pub fetched: Option<Result<api::Details, String>>,
 }
 
 fn lines(theme: &Theme, facts: Vec<Fact>, room: u16) -> Lines {

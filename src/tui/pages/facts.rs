@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
+use crate::api::{Ability, Details, ExecutorView, JobView, RequestView, TaskView};
 use crate::model::text::{brief, joined, plural};
-use crate::model::{Promise, TaskState, Time};
+use crate::model::{Promise, Reading, TaskState, Time};
 use crate::tui::board::{Board, Item, Slot};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words::{self, bytes, decimal};
-use crate::wire::{Ability, Details, ExecutorView, JobView, Reading, RequestView, TaskView};
 
 pub enum Fact {
     Heading(&'static str),

@@ -3,10 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::api::Span;
 use crate::model::Time;
 use crate::tui::look::canvas::cells;
 use crate::tui::look::words::{self, natural};
-use crate::wire::Span;
 
 #[derive(Default)]
 pub struct Lane {

@@ -6,6 +6,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::scroll::Lines;
 use super::tail::Tail;
+use crate::api::LogChunk;
 use crate::model::Stream;
 use crate::model::text::printable;
 use crate::tui::action::Action;
@@ -14,7 +15,6 @@ use crate::tui::hit::moved;
 use crate::tui::look::canvas::{Canvas, Parts};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words::{Filter, bytes, task_tone, width};
-use crate::wire::LogChunk;
 
 #[derive(Default)]
 pub struct Logs {
@@ -25,7 +25,7 @@ pub struct Logs {
     /// `None` until the user chooses: stdout, unless only stderr has anything.
     chosen: Option<Stream>,
     answered: bool,
-    fault: Option<String>,
+    error: Option<String>,
     /// The number of the last line in view. `None` follows the end.
     last: Option<usize>,
     unwrapped: bool,
@@ -68,7 +68,7 @@ impl Logs {
 
     pub fn take(&mut self, stream: Stream, answer: Result<LogChunk, String>) {
         self.answered = true;
-        self.fault = answer.map(|chunk| self.tails[stream as usize].take(&chunk)).err();
+        self.error = answer.map(|chunk| self.tails[stream as usize].take(&chunk)).err();
     }
 
     fn stream(&self) -> Stream {
@@ -151,9 +151,9 @@ impl Logs {
         let body = canvas.pane(area, true, &format!("Log of {}", self.task), name, &note).padded();
         (0..body.height).zip(&lines).for_each(|(y, line)| _ = canvas.line(body.row(y), line));
         let bottom = area.row(area.height.saturating_sub(1)).padded().padded();
-        match &self.fault {
-            Some(fault) if lines.is_empty() => canvas.placard(body, Tone::Warn, fault),
-            Some(fault) => _ = canvas.text(bottom, Tone::Warn, &format!(" {fault} ")),
+        match &self.error {
+            Some(error) if lines.is_empty() => canvas.placard(body, Tone::Warn, error),
+            Some(error) => _ = canvas.text(bottom, Tone::Warn, &format!(" {error} ")),
             None if !self.answered => canvas.placard(body, Tone::Dim, "asking…"),
             None if tail.end == 0 => canvas.placard(body, Tone::Dim, &format!("nothing on {stream}")),
             None if lines.is_empty() => canvas.placard(body, Tone::Dim, "nothing matches the filter"),

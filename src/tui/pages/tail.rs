@@ -6,8 +6,8 @@ use ansi_to_tui::IntoText;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 
+use crate::api::LogChunk;
 use crate::tui::look::words::width;
-use crate::wire::LogChunk;
 
 const MOST_LINES: usize = 10_000;
 const LONGEST_LINE: usize = 4096;

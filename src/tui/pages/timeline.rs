@@ -8,6 +8,7 @@ use ratatui::style::Style;
 use ratatui::text::Span as Words;
 
 use super::lanes::{Lane, end, lanes};
+use crate::api::{Ability, Span, TimelineQuery};
 use crate::model::text::{brief, joined};
 use crate::model::{TaskState, Time};
 use crate::tui::action::Action;
@@ -16,7 +17,6 @@ use crate::tui::hit::{Hit, Pane, moved, scrolled};
 use crate::tui::look::canvas::{Canvas, Parts, cells};
 use crate::tui::look::theme::{Theme, Tone};
 use crate::tui::look::words::{Filter, clock, decimal, width};
-use crate::wire::{self, Ability, Span, TimelineQuery};
 
 /// The lengths of time that the view can cover and that ticks can lie apart, in seconds.
 const LENGTHS: [i64; 17] =
@@ -35,7 +35,7 @@ pub struct Timeline {
     shown: Vec<usize>,
     made_for: Option<Filter>,
     whole_from: Option<Time>,
-    fault: Option<String>,
+    error: Option<String>,
     asked: Option<TimelineQuery>,
     waiting: bool,
     at: usize,
@@ -96,14 +96,14 @@ impl Timeline {
         })
     }
 
-    pub fn take(&mut self, board: &Board, answer: Result<wire::Timeline, String>) {
+    pub fn take(&mut self, board: &Board, answer: Result<crate::api::Timeline, String>) {
         let by_executor = board.summary().source.cannot.contains_key(&Ability::TaskAddresses);
         self.waiting = false;
-        let keep = |timeline: wire::Timeline| {
+        let keep = |timeline: crate::api::Timeline| {
             (self.lanes, self.whole_from, self.made_for) =
                 (lanes(timeline.spans, by_executor), timeline.whole_from, None);
         };
-        self.fault = answer.map(keep).err();
+        self.error = answer.map(keep).err();
     }
 
     pub fn refresh(&mut self, filter: &Filter) {
@@ -165,7 +165,7 @@ impl Timeline {
         let inside = canvas.pane(area, true, "Timeline", &length, &usage(theme, board));
         canvas.hits.push((area, Hit::Pane(Pane::Timeline)));
         if self.shown.is_empty() {
-            let reason = board.summary().source.cannot.get(&Ability::Timeline).or(self.fault.as_ref());
+            let reason = board.summary().source.cannot.get(&Ability::Timeline).or(self.error.as_ref());
             let quiet =
                 if self.lanes.is_empty() { "no address was held in this time" } else { "nothing matches the filter" };
             return canvas.placard(inside.padded(), Tone::Dim, reason.map_or(quiet, String::as_str));
@@ -222,7 +222,7 @@ impl Timeline {
         let partial = self.whole_from.filter(|&whole| whole > axis.from);
         let partial = partial.map(|whole| format!("incomplete before {}; zoom in", clock(whole, "%T")));
         [
-            theme.say(Tone::Warn, self.fault.clone().or(partial).map(|words| words + "  ").unwrap_or_default()),
+            theme.say(Tone::Warn, self.error.clone().or(partial).map(|words| words + "  ").unwrap_or_default()),
             theme.say(Tone::Accent, clock(self.cursor.unwrap_or(board.now), "%T  ")),
             if holders.is_empty() { theme.say(Tone::Dim, "no task") } else { theme.say(Tone::Text, holders) },
         ]

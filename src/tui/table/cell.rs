@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use ratatui::layout::Rect;
 
-use crate::model::Time;
 use crate::model::text::brief;
+use crate::model::{Counts, Time};
 use crate::tui::board::Mark;
 use crate::tui::look::canvas::{Canvas, Parts};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words;
-use crate::wire::Counts;
 
 const METER: u16 = 10;
 

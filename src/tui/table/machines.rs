@@ -3,11 +3,12 @@
 use super::Kind::{Figure, Prose, Words};
 use super::cell::{Cell, Value, known, maybe, remark, text};
 use super::{Design, Sheet, column, plain_tally};
+use crate::api::{ExecutorView, RequestState, RequestView};
+use crate::model::Reading;
 use crate::model::text::joined;
 use crate::tui::board::{Board, Item};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words;
-use crate::wire::{ExecutorView, Reading, RequestState, RequestView};
 
 /// Blank for an address with no telemetry at all, so that the column goes when none has any.
 fn reading<'a>(board: &'a Board, row: usize, read: fn(&'a Reading) -> Option<Value<'a>>) -> Cell<'a> {

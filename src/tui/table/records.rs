@@ -3,10 +3,11 @@
 use super::Kind::{Figure, Prose, Words};
 use super::cell::{Cell, Value, remark, text};
 use super::{Design, Sheet, column, plain_tally};
+use crate::api::{ApplicationView, SettingView};
+use crate::model::Severity;
 use crate::tui::board::{Board, Item};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words;
-use crate::wire::{ApplicationView, SettingView, Severity};
 
 pub const EVENTS: Design = Design {
     sheet: Sheet::Events,
@@ -45,7 +46,7 @@ pub const SETTINGS: Design = Design {
     tally: plain_tally,
     empty: |board| match &board.settings {
         None => "asking…",
-        Some(Err(fault)) => fault,
+        Some(Err(error)) => error,
         Some(Ok(_)) => "the source lists no setting",
     },
     columns: &[

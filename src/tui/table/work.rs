@@ -3,11 +3,11 @@
 use super::Kind::{Figure, Prose, Words};
 use super::cell::{Cell, Value, known, maybe, remark, text};
 use super::{Column, Design, Sheet, column};
+use crate::api::JobView;
 use crate::model::{GPU, TaskState};
 use crate::tui::board::{Board, Item, Slot};
 use crate::tui::look::theme::Tone;
 use crate::tui::look::words::{self, count};
-use crate::wire::JobView;
 
 fn task_item(board: &Board, row: usize) -> Item {
     Item::Task(board.task(row).id.clone())

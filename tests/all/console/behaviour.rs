@@ -1,9 +1,9 @@
 //! What keys and clicks do, and what they never do.
 
 use crossterm::event::{Event as Input, MouseButton, MouseEventKind};
-use gpudeck::model::{Fault, TaskState};
+use gpudeck::api::{Ability, ApplicationView, Command, Frame, Reply, ViewCommand};
+use gpudeck::model::{Error, TaskState};
 use gpudeck::tui::{Event, Fallback, Feed};
-use gpudeck::wire::{Ability, ApplicationView, Command, Frame, Reply, ViewCommand};
 use proptest::prelude::*;
 
 use super::rig::{Rig, options};
@@ -102,7 +102,7 @@ fn an_action_shows_that_it_is_in_flight_and_then_its_result() {
 fn a_refused_form_keeps_what_was_typed() {
     let mut rig = Rig::new(node());
     rig.press("a").write("sh -c 'a && b' \"c d\"").press("tab").write("1.5").press("enter").sees("not whole");
-    rig.press("ctrl-u 4 enter enter").event(Event::Replied(1, Err(Fault::refused("executors have 2"))));
+    rig.press("ctrl-u 4 enter enter").event(Event::Replied(1, Err(Error::refused("executors have 2"))));
     rig.sees("executors have 2").sees("sh -c 'a && b'");
     let [Command::Submit(submission)] = &rig.sent[..] else { panic!("{:?}", rig.sent) };
     assert_eq!(submission.program.args, ["sh", "-c", "a && b", "c d"].map(Into::into));
@@ -174,7 +174,7 @@ fn a_filter_reaches_tasks_beyond_the_listed() {
 #[test]
 fn a_source_that_is_gone_or_silent_is_stale_until_it_is_back() {
     let mut rig = Rig::new(node());
-    rig.press("ctrl-d").event(Event::Frame(Err(Fault::unreachable("the core stopped"))));
+    rig.press("ctrl-d").event(Event::Frame(Err(Error::unreachable("the core stopped"))));
     rig.wait(42).sees("STALE 42s").sees("the core stopped").sees("node1 running").press("y n enter");
     assert_eq!(rig.sent, []);
     rig.change(|_| {}).lacks("STALE").wait(5).sees("live").wait(10).sees("STALE 15s");

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use crossterm::event::{Event as Input, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use gpudeck::api::{Command, Frame, LogChunk, SettingView, Snapshot};
 use gpudeck::config::{Config, Home};
-use gpudeck::model::{Fault, Stream};
+use gpudeck::model::{Error, Stream};
 use gpudeck::tui::{App, Effect, Event, Fallback, Feed, Options, key_named};
-use gpudeck::wire::{Command, Frame, LogChunk, SettingView, Snapshot};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
@@ -60,7 +60,7 @@ impl Rig {
                     Ok(LogChunk { bytes: self.log.clone().into(), ..LogChunk::default() }),
                 ),
                 Feed::Details(id) => {
-                    let details = scenes::details(&self.snapshot, &id).ok_or(Fault::unknown("no such job"));
+                    let details = scenes::details(&self.snapshot, &id).ok_or(Error::unknown("no such job"));
                     Event::Details(id, Box::new(details))
                 }
                 Feed::Settings => {

@@ -1,8 +1,8 @@
 //! Snapshots to draw. Their times are local, so screens read the same in every time zone.
 
 use chrono::{Local, TimeZone};
+use gpudeck::api::{Details, Snapshot, Timeline};
 use gpudeck::model::Time;
-use gpudeck::wire::{Details, Snapshot, Timeline};
 use serde_json::{Value, from_value, json};
 
 pub fn ago(seconds: i64) -> Time {
@@ -163,7 +163,7 @@ pub fn timeline(snapshot: &Snapshot) -> Timeline {
     for executor in &snapshot.executors {
         for view in &executor.resources["gpu"] {
             let owned = json!({"host": executor.host, "executor": executor.id, "resource": "gpu", "address": view.address, "from": executor.started_at});
-            let holds = |task: &&gpudeck::wire::TaskView| {
+            let holds = |task: &&gpudeck::api::TaskView| {
                 task.executor.as_ref() == Some(&executor.id)
                     && task.addresses.as_ref().is_some_and(|held| held["gpu"].contains(&view.address))
             };

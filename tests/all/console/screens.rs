@@ -1,7 +1,7 @@
 //! What every view looks like, and that none breaks on a small window, a plain terminal or hostile text.
 
+use gpudeck::api::Snapshot;
 use gpudeck::tui::{Depth, Fallback, svg_of};
-use gpudeck::wire::Snapshot;
 use ratatui::style::Color;
 
 use super::rig::{Rig, options};

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
-use gpudeck::wire::limits;
+use gpudeck::api::limits;
 use serde_json::json;
 
 use crate::harness::{Deck, Ran, eventually};

@@ -1,8 +1,8 @@
 //! Each alert fires on its condition, and not on the nearest harmless one.
 
+use gpudeck::api::{AddressView, ExecutorView, Snapshot};
 use gpudeck::mirror::alerts::AlertKind;
 use gpudeck::model::ExecutorState;
-use gpudeck::wire::{AddressView, ExecutorView, Snapshot};
 use serde_json::{Value, json};
 
 use super::scene::*;

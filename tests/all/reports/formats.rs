@@ -1,9 +1,9 @@
 //! Each format, drawn from snapshots made to order.
 
 use clap::ValueEnum;
+use gpudeck::api::{AddressView, Details, Snapshot, TaskView};
 use gpudeck::model::TaskState;
 use gpudeck::report::{self, CsvTable, Length};
-use gpudeck::wire::{AddressView, Details, Snapshot, TaskView};
 use serde_json::{Value, json};
 
 use super::judges::*;

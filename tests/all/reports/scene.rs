@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use gpudeck::api::{AddressView, ExecutorView, JobView, Snapshot, Summary, TaskView};
 use gpudeck::mirror::alerts::{Alert, Patience, alerts};
-use gpudeck::model::Time;
-use gpudeck::wire::{AddressView, Counts, ExecutorView, JobView, Reading, Snapshot, Summary, TaskView};
+use gpudeck::model::{Counts, Reading, Time};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use gpudeck::api::{Ability, Command};
 use gpudeck::source::spark::{Access, Credentials};
-use gpudeck::wire::{Ability, Command};
 use serde_json::{Value, json};
 
 use super::server::{Request, Response, Server, recorded};

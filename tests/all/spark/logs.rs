@@ -1,7 +1,7 @@
 //! Event logs as they are found: rolled, compacted, damaged, resaved, or not logs at all.
 
+use gpudeck::api::TimelineQuery;
 use gpudeck::model::Time;
-use gpudeck::wire::TimelineQuery;
 use serde_json::{Value, json};
 
 use super::{Viewer, column, recording, run, snapshot};

@@ -10,10 +10,10 @@ mod server;
 
 use std::path::{Path, PathBuf};
 
-use gpudeck::model::Fault;
+use gpudeck::api::{Command, Reply, Selection, Snapshot};
+use gpudeck::model::Error;
 use gpudeck::source::Source;
 use gpudeck::source::spark::{Access, EventLog, Live, Replay, web_url};
-use gpudeck::wire::{Command, Reply, Selection, Snapshot};
 use serde_json::Value;
 
 use crate::harness::{Deck, Ran};
@@ -49,14 +49,14 @@ struct Viewer {
 }
 
 impl Viewer {
-    fn live(url: &str, access: Access) -> Result<Self, Fault> {
+    fn live(url: &str, access: Access) -> Result<Self, Error> {
         #[expect(deprecated, reason = "the provider that the binary uses")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let runtime = tokio::runtime::Runtime::new().unwrap();
         Ok(Self { source: Box::new(runtime.block_on(Live::open(web_url(url)?, None, access))?), runtime })
     }
 
-    fn log(path: &Path) -> Result<Self, Fault> {
+    fn log(path: &Path) -> Result<Self, Error> {
         let source = Box::new(Replay::read(EventLog::find(path, None)?, None, &|_| {})?);
         Ok(Self { source, runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap() })
     }
@@ -65,11 +65,11 @@ impl Viewer {
         self.runtime.block_on(work)
     }
 
-    fn act(&self, command: Command) -> Result<Reply, Fault> {
+    fn act(&self, command: Command) -> Result<Reply, Error> {
         self.wait(self.source.act(command))
     }
 
-    fn snapshot(&self) -> Result<Snapshot, Fault> {
+    fn snapshot(&self) -> Result<Snapshot, Error> {
         self.wait(self.source.snapshot(Selection::default()))
     }
 

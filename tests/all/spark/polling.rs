@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
+use gpudeck::api::{Frame, Selection};
 use gpudeck::model::TaskState;
 use gpudeck::source::spark::Access;
-use gpudeck::wire::{Frame, Selection};
 use serde_json::{Value, json};
 
 use super::server::{Response, Server, recorded};

@@ -1,8 +1,8 @@
 //! Looking at an event log: earlier moments, filters, GPU-hours, the timeline and playing.
 
 use futures_util::StreamExt;
+use gpudeck::api::{Command, Frame, Selection, TimelineQuery, ViewCommand};
 use gpudeck::model::{TaskState, Time};
-use gpudeck::wire::{Command, Frame, Selection, TimelineQuery, ViewCommand};
 use serde_json::{Value, json};
 
 use super::logs::LOSS;

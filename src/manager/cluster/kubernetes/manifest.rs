@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::config::{Config, read_text};
 use crate::manager::Context;
-use crate::model::{ExecutorId, Fault, GPU, Shape};
+use crate::model::{Error, ExecutorId, GPU, Shape};
 
 /// The executor's container. Admission controllers may put others in front of it.
 pub const CONTAINER: &str = "executor";
@@ -31,7 +31,7 @@ pub struct Manifests {
 }
 
 impl Manifests {
-    pub fn new(config: &Config, context: Context) -> Result<Self, Fault> {
+    pub fn new(config: &Config, context: Context) -> Result<Self, Error> {
         let settings = &config.cluster.kubernetes;
         let template = settings.template.as_deref().map(template).transpose()?.unwrap_or_default();
         let mut labels = template.metadata.labels.unwrap_or_default();
@@ -57,7 +57,7 @@ impl Manifests {
             if spec.containers.is_empty() { Container::default() } else { spec.containers.remove(place) };
         executor.name = CONTAINER.into();
         executor.image = Some(settings.image.clone().or(executor.image).ok_or_else(|| {
-            Fault::refused("manager=kubernetes needs an image with gpudeck in it; set kubernetes.container.image")
+            Error::refused("manager=kubernetes needs an image with gpudeck in it; set kubernetes.container.image")
         })?);
         executor.command.get_or_insert_with(|| vec!["gpudeck".into()]);
         executor.termination_message_policy = Some("FallbackToLogsOnError".into());
@@ -139,8 +139,8 @@ fn reserve(container: &mut Container, resource: &str, amount: String, is_limit: 
     resources.requests.get_or_insert_default().insert(resource.into(), Quantity(amount));
 }
 
-fn template(path: &Path) -> Result<Pod, Fault> {
-    let refuse = |why: String| Fault::refused(format!("the pod template {}: {why}", path.display()));
+fn template(path: &Path) -> Result<Pod, Error> {
+    let refuse = |why: String| Error::refused(format!("the pod template {}: {why}", path.display()));
     let written: Value = serde_saphyr::from_str(&read_text(path)?).map_err(|error| refuse(error.to_string()))?;
     if !written.is_object() {
         return Err(refuse("it is not a Pod; it needs at least `spec:`".into()));
@@ -174,7 +174,7 @@ mod tests {
     use crate::manager::cluster::test_context;
     use crate::model::Cores;
 
-    fn manifests(template: &str, settings: &[(&str, &str)]) -> Result<Manifests, Fault> {
+    fn manifests(template: &str, settings: &[(&str, &str)]) -> Result<Manifests, Error> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, template).unwrap();
         let path = [("kubernetes.executor.podTemplateFile", file.path().to_str().unwrap())];

@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::{ContainerState, Pod, PodStatus};
 
 use super::manifest::CONTAINER;
-use crate::manager::Standing;
+use crate::manager::AllocationState;
 use crate::manager::cluster::{explained, last_words};
 
 pub fn is_starting(pod: &Pod) -> bool {
@@ -14,7 +14,7 @@ pub fn is_starting(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && phase == Some("Pending")
 }
 
-pub fn of(pod: &Pod) -> Standing {
+pub fn of(pod: &Pod) -> AllocationState {
     let unknown = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&unknown);
     let executor = status.container_statuses.iter().flatten().find(|container| container.name == CONTAINER);
@@ -22,11 +22,11 @@ pub fn of(pod: &Pod) -> Standing {
     let has_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     let is_placed = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
     match state {
-        Some(ContainerState { running: Some(_), .. }) => Standing::Granted,
-        Some(ContainerState { terminated: Some(_), .. }) => Standing::Ended(diagnostics(status)),
-        _ if has_finished => Standing::Ended(diagnostics(status)),
-        _ if !is_placed => Standing::Waiting(unplaced(status)),
-        _ => hindrance(status).filter(|_| is_starting(pod)).map_or(Standing::Granted, Standing::Waiting),
+        Some(ContainerState { running: Some(_), .. }) => AllocationState::Granted,
+        Some(ContainerState { terminated: Some(_), .. }) => AllocationState::Ended(diagnostics(status)),
+        _ if has_finished => AllocationState::Ended(diagnostics(status)),
+        _ if !is_placed => AllocationState::Waiting(unplaced(status)),
+        _ => hindrance(status).filter(|_| is_starting(pod)).map_or(AllocationState::Granted, AllocationState::Waiting),
     }
 }
 
@@ -79,7 +79,7 @@ mod tests {
         })
     }
 
-    fn standing(pod: &Value) -> Standing {
+    fn standing(pod: &Value) -> AllocationState {
         of(&serde_json::from_value(pod.clone()).unwrap())
     }
 
@@ -89,7 +89,7 @@ mod tests {
             let mut pod = placed(phase, json!({"running": {}}));
             pod["metadata"] = json!({"deletionTimestamp": "2027-01-02T10:00:00Z"});
             pod["status"]["reason"] = "NodeLost".into();
-            assert_eq!(standing(&pod), Standing::Granted);
+            assert_eq!(standing(&pod), AllocationState::Granted);
         }
     }
 
@@ -97,20 +97,23 @@ mod tests {
     fn an_executor_has_ended_though_a_sidecar_keeps_its_pod_running() {
         let pod =
             placed("Running", json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "a\nb\n"}}));
-        assert_eq!(standing(&pod), Standing::Ended("OOMKilled (container executor, exit code 137): a; b".into()));
+        assert_eq!(
+            standing(&pod),
+            AllocationState::Ended("OOMKilled (container executor, exit code 137): a; b".into())
+        );
     }
 
     #[test]
     fn a_pod_that_its_node_rejected_has_ended_with_the_nodes_reason() {
         let pod =
             json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Failed", "reason": "OutOfcpu", "message": "full"}});
-        assert_eq!(standing(&pod), Standing::Ended("OutOfcpu: full".into()));
+        assert_eq!(standing(&pod), AllocationState::Ended("OutOfcpu: full".into()));
     }
 
     #[test]
     fn only_a_real_hindrance_shows_as_a_wait() {
         let waiting = |reason| standing(&placed("Pending", json!({"waiting": {"reason": reason, "message": "why"}})));
-        assert_eq!(waiting("ContainerCreating"), Standing::Granted);
-        assert_eq!(waiting("ErrImagePull"), Standing::Waiting("ErrImagePull: why".into()));
+        assert_eq!(waiting("ContainerCreating"), AllocationState::Granted);
+        assert_eq!(waiting("ErrImagePull"), AllocationState::Waiting("ErrImagePull: why".into()));
     }
 }

@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::config::cluster::SlurmSettings;
 use crate::manager::Context;
 use crate::model::text::joined;
-use crate::model::{ExecutorId, Fault, GPU, Shape};
+use crate::model::{Error, ExecutorId, GPU, Shape};
 
 /// Sets `left` to the job's remaining seconds, from `[[days-]hours:]minutes:seconds`. Only Slurm
 /// knows the limit that a partition or an administrator has set. Its backfill scheduler gives a job with
@@ -22,12 +22,12 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(config: &Config, context: Context) -> Result<Self, Fault> {
+    pub fn new(config: &Config, context: Context) -> Result<Self, Error> {
         let settings = config.cluster.slurm.clone();
         // Slurm drops backslashes from the name of an output file, and a script is text.
         let paths = [&context.folder, &context.token_file, settings.binary.as_ref().unwrap_or(&context.binary)];
         if let Some(odd) = paths.iter().find(|path| path.to_str().is_none_or(|text| text.contains(['\\', '\r']))) {
-            return Err(Fault::refused(format!("Slurm can't be given the path {odd:?}; use one of plain UTF-8 text")));
+            return Err(Error::refused(format!("Slurm can't be given the path {odd:?}; use one of plain UTF-8 text")));
         }
         Ok(Self { context, settings, memory_mib: config.cluster.memory_mib })
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::manager::{Context, Sighting, Standing};
+use crate::manager::{AllocationReport, AllocationState, Context};
 
 /// Name, id, state, time limit and reason. The reason is free text, so it comes last.
 pub const FORMAT: &str = "%j|%i|%T|%l|%r";
@@ -13,7 +13,7 @@ const ENDED: [&str; 9] =
     ["BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"];
 
 pub struct Row {
-    pub sighting: Sighting,
+    pub report: AllocationReport,
     pub limit: Option<Duration>,
 }
 
@@ -27,22 +27,22 @@ pub fn read(listing: &str, context: &Context) -> Result<Vec<Row>, String> {
         let [_, job, state, limit, reason] = fields[..] else {
             return Err(format!("squeue printed {line:?}, not the five fields that were asked for"));
         };
-        let sighting = Sighting { id, origin: format!("job {job}"), standing: standing(state, reason) };
+        let report = AllocationReport { id, origin: format!("job {job}"), standing: standing(state, reason) };
         // Should a name have two jobs, the one that lives counts.
         if !rows.contains_key(&id) || !ENDED.contains(&state) {
-            rows.insert(id, Row { sighting, limit: span(limit) });
+            rows.insert(id, Row { report, limit: span(limit) });
         }
     }
     Ok(rows.into_values().collect())
 }
 
-fn standing(state: &str, reason: &str) -> Standing {
+fn standing(state: &str, reason: &str) -> AllocationState {
     match (state, reason) {
-        ("PENDING", "None") => Standing::Waiting("Slurm has not considered it yet".into()),
-        ("PENDING", _) => Standing::Waiting(format!("Slurm: {reason}{}", gloss(reason))),
-        _ if !ENDED.contains(&state) => Standing::Granted,
-        (_, "None") => Standing::Ended(state.into()),
-        _ => Standing::Ended(format!("{state} ({reason})")),
+        ("PENDING", "None") => AllocationState::Waiting("Slurm has not considered it yet".into()),
+        ("PENDING", _) => AllocationState::Waiting(format!("Slurm: {reason}{}", gloss(reason))),
+        _ if !ENDED.contains(&state) => AllocationState::Granted,
+        (_, "None") => AllocationState::Ended(state.into()),
+        _ => AllocationState::Ended(format!("{state} ({reason})")),
     }
 }
 
@@ -70,9 +70,9 @@ mod tests {
     use super::*;
     use crate::manager::cluster::test_context;
 
-    fn standings(listing: &str) -> Vec<Standing> {
+    fn standings(listing: &str) -> Vec<AllocationState> {
         let rows = read(&listing.replace('@', "gpudeck-abcd1234-"), &test_context()).unwrap();
-        rows.into_iter().map(|row| row.sighting.standing).collect()
+        rows.into_iter().map(|row| row.report.standing).collect()
     }
 
     #[test]
@@ -80,7 +80,7 @@ mod tests {
         let listing = "@1|7|COMPLETING|1:00|None\n@2|8|SUSPENDED|1:00|None\n@3|9|NEW_STATE|1:00|None\n\
                        mine|10|RUNNING|1:00|None\n@4|11|TIMEOUT|1:00|TimeLimit\n@5|12|PENDING|1:00|a|b\n\
                        @6|13|RUNNING|1:00|None\n@6|14|FAILED|1:00|None\n";
-        use Standing::*;
+        use AllocationState::*;
         let (ended, waiting) = (Ended("TIMEOUT (TimeLimit)".into()), Waiting("Slurm: a|b".into()));
         assert_eq!(standings(listing), [Granted, Granted, Granted, ended, waiting, Granted]);
     }
@@ -102,7 +102,7 @@ mod tests {
         #[test]
         fn the_users_other_jobs_change_nothing(name in "[ -?A-~\n]{0,40}") {
             let listing = format!("{name}|3|RUNNING|1:00|None\n@1|7|RUNNING|1:00|None\n");
-            prop_assert_eq!(standings(&listing), [Standing::Granted]);
+            prop_assert_eq!(standings(&listing), [AllocationState::Granted]);
         }
     }
 }

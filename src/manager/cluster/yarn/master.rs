@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 use crate::config::cluster::YarnSettings;
 use crate::manager::Context;
 use crate::manager::cluster::{CALL_LIMIT, program};
-use crate::model::Fault;
+use crate::model::Error;
 
 const LOCK: &str = "master.lock";
 const LOG: &str = "master.log";
@@ -29,21 +29,21 @@ pub struct Master {
 }
 
 /// A program in the `bin` of the folder that `home` names, or else on PATH.
-fn installed(name: &str, home: &str, or: &str) -> Result<PathBuf, Fault> {
+fn installed(name: &str, home: &str, or: &str) -> Result<PathBuf, Error> {
     let within = std::env::var_os(home).and_then(|home| which::which(PathBuf::from(home).join("bin").join(name)).ok());
     (within.or_else(|| which::which(name).ok()))
-        .ok_or_else(|| Fault::refused(format!("manager=yarn needs {name}; put it on PATH, or set {home}{or}")))
+        .ok_or_else(|| Error::refused(format!("manager=yarn needs {name}; put it on PATH, or set {home}{or}")))
 }
 
 impl Master {
-    pub fn find(settings: &YarnSettings, context: &Context) -> Result<Self, Fault> {
+    pub fn find(settings: &YarnSettings, context: &Context) -> Result<Self, Error> {
         let classpath = match &settings.classpath {
             Some(given) => Classpath::Given(given.clone()),
             None => Classpath::PrintedBy(installed("hadoop", "HADOOP_HOME", " or yarn.classpath")?),
         };
         let jar = settings.jar.clone().unwrap_or_else(|| context.binary.with_file_name("gpudeck-yarn-master.jar"));
         if !jar.is_file() {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "manager=yarn needs {}; build it with `gpudeck jar yarn-master`, or set yarn.masterJar",
                 jar.display()
             )));

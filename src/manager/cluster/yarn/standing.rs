@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::files::{Amounts, Entry, MEMORY, Seen, Wanted};
 use crate::manager::cluster::{explained, last_words};
-use crate::manager::{Sighting, Standing};
+use crate::manager::{AllocationReport, AllocationState};
 use crate::model::text::joined;
 use crate::model::{ExecutorId, Time};
 
@@ -40,26 +40,26 @@ pub fn admit(resources: &Amounts, seen: &Seen) -> Result<(), String> {
     Ok(())
 }
 
-pub fn sightings(wanted: &Wanted, seen: &Seen, now: Time, settle: Duration) -> Vec<Sighting> {
+pub fn reports(wanted: &Wanted, seen: &Seen, now: Time, settle: Duration) -> Vec<AllocationReport> {
     let open = seen.entries.iter().filter(|(_, entry)| entry.ended_at.is_none()).map(|(id, _)| id);
     let ids: BTreeSet<u64> = wanted.requests.keys().chain(open).copied().collect();
     let sight = |id| {
         let entry = seen.entries.get(&id);
         let origin = entry.and_then(|entry| entry.container.as_ref()).or(seen.application.as_ref());
         let standing = match entry {
-            None => Standing::Waiting("being passed to YARN".into()),
+            None => AllocationState::Waiting("being passed to YARN".into()),
             Some(Entry { ended_at: None, container: None, resources, .. }) => {
-                Standing::Waiting(shortage(resources, seen))
+                AllocationState::Waiting(shortage(resources, seen))
             }
-            Some(Entry { ended_at: None, .. }) => Standing::Granted,
+            Some(Entry { ended_at: None, .. }) => AllocationState::Granted,
             Some(Entry { ended_at: Some(at), exit: Some(exit), .. })
                 if UNCONFIRMED.contains(exit) && now.since(Time(*at)) < settle =>
             {
-                Standing::Granted
+                AllocationState::Granted
             }
-            Some(entry) => Standing::Ended(diagnostics(entry)),
+            Some(entry) => AllocationState::Ended(diagnostics(entry)),
         };
-        Sighting { id: ExecutorId(id), origin: origin.unwrap_or(&wanted.name).clone(), standing }
+        AllocationReport { id: ExecutorId(id), origin: origin.unwrap_or(&wanted.name).clone(), standing }
     };
     ids.into_iter().map(sight).collect()
 }
@@ -98,10 +98,10 @@ mod tests {
         [("yarn.io/gpu".into(), count)].into()
     }
 
-    fn standings(entry: Entry, is_wanted: bool, now: i64) -> Vec<Standing> {
+    fn standings(entry: Entry, is_wanted: bool, now: i64) -> Vec<AllocationState> {
         let wanted = Wanted { requests: is_wanted.then(Default::default).into_iter().collect(), ..Wanted::default() };
         let seen = Seen { headroom: gpus(1), entries: [(0, entry)].into(), ..Seen::default() };
-        sightings(&wanted, &seen, Time(now), Duration::from_secs(12)).into_iter().map(|it| it.standing).collect()
+        reports(&wanted, &seen, Time(now), Duration::from_secs(12)).into_iter().map(|it| it.standing).collect()
     }
 
     fn ended(exit: i32, text: &str) -> Entry {
@@ -116,21 +116,21 @@ mod tests {
 
     #[test]
     fn a_wait_names_what_is_short() {
-        let reason = Standing::Waiting("YARN queue default has room for 1 of 2 yarn.io/gpu".into());
+        let reason = AllocationState::Waiting("YARN queue default has room for 1 of 2 yarn.io/gpu".into());
         assert_eq!(standings(Entry { resources: gpus(2), ..Entry::default() }, true, 0), [reason]);
     }
 
     #[test]
     fn a_released_container_is_shown_until_it_has_stopped() {
         let running = Entry { container: Some("container_1".into()), ..Entry::default() };
-        assert_eq!(standings(running, false, 0), [Standing::Granted]);
+        assert_eq!(standings(running, false, 0), [AllocationState::Granted]);
         assert_eq!(standings(ended(-105, "killed"), false, 0), []);
     }
 
     #[test]
     fn a_preempted_container_has_ended_only_once_its_node_has_had_time_to_kill_it() {
         let at = |now| standings(ended(-102, "Container preempted by scheduler"), true, now);
-        assert_eq!(at(11_999), [Standing::Granted]);
-        assert_eq!(at(12_000), [Standing::Ended("exit status -102: Container preempted by scheduler".into())]);
+        assert_eq!(at(11_999), [AllocationState::Granted]);
+        assert_eq!(at(12_000), [AllocationState::Ended("exit status -102: Container preempted by scheduler".into())]);
     }
 }

@@ -2,9 +2,10 @@
 
 use super::core::{Deferred, Input as ToCore};
 use super::{Happening, World, secs};
-use crate::model::JobId;
+use crate::link::{Cause, End};
+use crate::model::{JobId, Run};
+use crate::record::ExecutorOrigin;
 use crate::sched::Event;
-use crate::wire::{Cause, End, Run, Tie};
 
 #[derive(Debug)]
 pub enum Input {
@@ -18,9 +19,9 @@ pub enum Input {
 pub struct Caller {
     pub running: Option<Run>,
     linked: bool,
-    /// Its keeper has gone, or will with its command.
+    /// Its supervisor has gone, or will with its command.
     ending: bool,
-    legacy: Option<End>,
+    result_spool: Option<End>,
 }
 
 impl World {
@@ -59,7 +60,7 @@ impl World {
             end.into_iter().for_each(|end| self.post(moment, ToCore::Event(Event::CallerEnded(end))));
             self.post(moment, ToCore::HungUp(job));
         } else {
-            caller.legacy = caller.legacy.take().or(end);
+            caller.result_spool = caller.result_spool.take().or(end);
             self.post(self.now, ToCore::Wake);
         }
     }
@@ -84,7 +85,7 @@ impl World {
     pub fn greet_caller(&mut self, job: JobId) {
         let sched = self.sched();
         if let Some(holding) = sched.holding(job.task(0)).cloned()
-            && sched.executor(holding.executor).is_some_and(|record| record.tie == Tie::Local)
+            && sched.executor(holding.executor).is_some_and(|record| record.launched_by == ExecutorOrigin::Local)
             && holding.stopping.is_none()
             && self.callers[&job].linked
         {
@@ -102,7 +103,7 @@ impl World {
         for job in self.core().vigils.clone() {
             let caller = &self.callers[&job];
             if caller.ending && caller.running.is_none() {
-                caller.legacy.clone().into_iter().for_each(|end| self.change().handle(Event::CallerEnded(end)));
+                caller.result_spool.clone().into_iter().for_each(|end| self.change().handle(Event::CallerEnded(end)));
                 self.change().handle(Event::CallerGone(job));
                 self.core().vigils.remove(&job);
             }

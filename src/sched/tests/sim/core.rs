@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::executor::{self, Down};
 use super::manager::Call;
 use super::{Happening, Plant, World, secs};
-use crate::model::{ExecutorId, GPU, JobId, Promise, Time};
+use crate::api::{Command, Submission};
+use crate::link::{FromExecutor, Hello, Step};
+use crate::model::{AllocationReport, AllocationState, ExecutorId, GPU, JobId, Promise, Time};
+use crate::record::{ExecutorOrigin, Phase};
 use crate::sched::{Effect, Event, Sched};
-use crate::wire::{Command, FromExecutor, Hello, Phase, Sighting, Standing, Step, Submission, Tie};
 
 #[derive(Debug)]
 pub enum Input {
@@ -16,7 +18,7 @@ pub enum Input {
     Heard(usize, FromExecutor),
     /// The link closed, or has been silent since then.
     Closed(usize, Time),
-    Polled(Promise, Result<Vec<Sighting>, String>),
+    Polled(Promise, Result<Vec<AllocationReport>, String>),
     Called(JobId),
     HungUp(JobId),
     Write,
@@ -120,7 +122,7 @@ impl World {
                     self.change().handle(Event::Disconnected(id, heard));
                 }
             }
-            Input::Polled(promise, sightings) => self.polled(promise, sightings),
+            Input::Polled(promise, reports) => self.polled(promise, reports),
             Input::Called(job) => self.take_call(job),
             Input::HungUp(job) => {
                 self.change().handle(Event::Caller(job, false));
@@ -159,10 +161,10 @@ impl World {
             let moment = self.within(300);
             self.post(moment, Input::Write);
         }
-        let pace = match (self.sched().needs_polls(), self.rules.tie) {
-            (true, Tie::Local) => Some(secs(1)),
+        let pace = match (self.sched().needs_polls(), self.rules.launched_by) {
+            (true, ExecutorOrigin::Local) => Some(secs(1)),
             (true, _) => Some(secs(6)),
-            (false, Tie::Local) => None,
+            (false, ExecutorOrigin::Local) => None,
             (false, _) => Some(secs(300)),
         };
         let mut poll = self.core().polled.zip(pace).map(|(polled, pace)| polled + pace);
@@ -202,7 +204,7 @@ impl World {
                 }
                 self.send(id, Down::Start(run));
             }
-            Effect::Offer(id, run) => self.send(id, Down::Offer(run)),
+            Effect::Prefetch(id, run) => self.send(id, Down::Prefetch(run)),
             Effect::Revoke(id, epoch) => self.send(id, Down::Revoke(epoch)),
             Effect::Stop(id, task) => self.send(id, Down::Stop(task)),
             Effect::Exit(id) => self.send(id, Down::Exit),
@@ -248,7 +250,7 @@ impl World {
 
     fn send(&mut self, id: ExecutorId, message: Down) {
         let Some(&link) = self.core().links.get(&id) else { return };
-        if self.sched().executor(id).is_some_and(|record| record.tie == Tie::Local) {
+        if self.sched().executor(id).is_some_and(|record| record.launched_by == ExecutorOrigin::Local) {
             self.send_down(link, message);
         } else {
             self.defer(Deferred::Send(link, message));
@@ -300,17 +302,17 @@ impl World {
         self.change().handle(event);
     }
 
-    fn polled(&mut self, promise: Promise, sightings: Result<Vec<Sighting>, String>) {
+    fn polled(&mut self, promise: Promise, reports: Result<Vec<AllocationReport>, String>) {
         self.core().polled = Some(self.now);
-        if let Ok(sightings) = &sightings {
+        if let Ok(reports) = &reports {
             for id in self.sched().awaited() {
-                if !sightings.iter().any(|seen| seen.id == id && seen.standing == Standing::Granted) {
-                    let legacy = executor::legacy(&self.processes, id);
-                    self.change().handle(Event::Steps(id, legacy));
+                if !reports.iter().any(|seen| seen.id == id && seen.standing == AllocationState::Granted) {
+                    let result_spool = executor::result_spool(&self.processes, id);
+                    self.change().handle(Event::Steps(id, result_spool));
                 }
             }
         }
-        self.change().handle(Event::Polled(promise, sightings));
+        self.change().handle(Event::Polled(promise, reports));
     }
 
     pub fn recall(&mut self, jobs: impl IntoIterator<Item = JobId>) {
@@ -322,9 +324,9 @@ impl World {
     }
 
     pub fn submit(&mut self, submission: &Submission, with_caller: bool) -> Option<JobId> {
-        self.recall(submission.after.iter().map(|subject| subject.job));
-        let keeper = with_caller.then(|| crate::wire::ProcessId { pid: 1, started: 1, boot: String::new() });
-        let job = self.change().admit(submission, keeper).ok()?;
+        self.recall(submission.after.iter().map(|selector| selector.job));
+        let supervisor = with_caller.then(|| crate::model::ProcessId { pid: 1, started: 1, boot: String::new() });
+        let job = self.change().admit(submission, supervisor).ok()?;
         let id = job.record.id;
         self.log(format_args!("submit {:?} {:?}", job.indices, job.record));
         assert!(self.disk.jobs.insert(id, job.clone()).is_none(), "rule 5: the id of job {id} is used twice");

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{ExecutorId, JobId, TaskId};
+use crate::record::{Assignment, Changes, ExecutorRecord, JobHistory, Meta, Saved};
 use crate::sched::Sched;
-use crate::wire::{Changes, ExecutorRecord, Holding, JobHistory, Meta, Saved};
 
 #[derive(Default)]
 pub struct Disk {
     pub meta: Meta,
     pub jobs: BTreeMap<JobId, JobHistory>,
-    holdings: BTreeMap<TaskId, Holding>,
+    holdings: BTreeMap<TaskId, Assignment>,
     executors: BTreeMap<ExecutorId, ExecutorRecord>,
 }
 

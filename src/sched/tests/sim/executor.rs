@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 use super::core::Input as ToCore;
 use super::{Happening, World, secs};
-use crate::model::{ExecutorId, TaskId, Time};
+use crate::link::{Cause, End, Findings, FromExecutor, Hello, Step};
+use crate::model::{ExecutorId, Run, TaskId, Time};
 use crate::sched::tests::hello;
-use crate::wire::{Cause, End, Findings, FromExecutor, Hello, Run, Step};
 
 #[derive(Debug)]
 pub enum Down {
     Welcome(ExecutorId),
     Refused(String),
     Start(Run),
-    Offer(Run),
+    Prefetch(Run),
     Revoke(u64),
     Stop(TaskId),
     Stored(usize),
@@ -27,7 +27,7 @@ pub enum Input {
     Closed(usize),
     Finished(TaskId, u32, Cause),
     Terminate,
-    /// It was killed, and its keepers have cleared its tasks.
+    /// It was killed, and its supervisors have cleared its tasks.
     Cleared,
 }
 
@@ -56,7 +56,7 @@ pub struct Process {
     cut_until: Time,
     offers: VecDeque<Run>,
     results: VecDeque<End>,
-    legacy: VecDeque<End>,
+    result_spool: VecDeque<End>,
     steps: Vec<Step>,
     leaving: Option<String>,
     refused: bool,
@@ -82,13 +82,18 @@ impl Process {
 
     fn bequeath(&mut self) {
         if self.found.is_none() && !self.results.is_empty() {
-            self.legacy = self.results.clone();
+            self.result_spool = self.results.clone();
         }
     }
 }
 
-pub fn legacy(processes: &[Process], id: ExecutorId) -> Vec<Step> {
-    processes.iter().filter(|one| one.id == Some(id)).flat_map(|one| one.legacy.clone()).map(Step::Ended).collect()
+pub fn result_spool(processes: &[Process], id: ExecutorId) -> Vec<Step> {
+    processes
+        .iter()
+        .filter(|one| one.id == Some(id))
+        .flat_map(|one| one.result_spool.clone())
+        .map(Step::Ended)
+        .collect()
 }
 
 impl World {
@@ -146,7 +151,7 @@ impl World {
         let process = &mut self.processes[number];
         process.dead = true;
         // Whoever ends an executor takes the results that only it had.
-        let only_copy = |end: &&End| ended_from_outside && !process.legacy.contains(end);
+        let only_copy = |end: &&End| ended_from_outside && !process.result_spool.contains(end);
         process.results.iter().filter(only_copy).for_each(|end| self.truth.excuse(end.run.task));
         process.link.into_iter().for_each(|link| self.close(link));
     }
@@ -235,8 +240,8 @@ impl World {
                     self.start(number, run);
                 }
             }
-            Down::Offer(run) if process.is_new(&run) => process.offers.push_back(run),
-            Down::Offer(_) => {}
+            Down::Prefetch(run) if process.is_new(&run) => process.offers.push_back(run),
+            Down::Prefetch(_) => {}
             Down::Revoke(epoch) => {
                 process.offers.clear();
                 self.report(number);

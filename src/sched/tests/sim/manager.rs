@@ -7,10 +7,9 @@ use fastrand::Rng;
 use super::core::Input as ToCore;
 use super::executor::Process;
 use super::{Happening, World, secs};
-use crate::model::{ExecutorId, Promise, Time};
+use crate::model::{AllocationReport, AllocationState, AskError, ExecutorId, Promise, Time};
 use crate::sched::Event;
 use crate::sched::tests::{HOME, findings, gpus};
-use crate::wire::{AskError, Sighting, Standing};
 
 #[derive(Debug)]
 pub enum Call {
@@ -85,8 +84,8 @@ impl World {
             Call::Release(_) if self.fault(8) => {}
             Call::Release(id) => self.release(id),
             Call::Poll => {
-                let sightings = if self.fault(10) { Err("timed out".into()) } else { Ok(self.list()) };
-                self.post(done, ToCore::Polled(self.manager.promise, sightings));
+                let reports = if self.fault(10) { Err("timed out".into()) } else { Ok(self.list()) };
+                self.post(done, ToCore::Polled(self.manager.promise, reports));
             }
         }
         self.at(done, Happening::Manager(Input::NextCall));
@@ -167,23 +166,23 @@ impl World {
         }
     }
 
-    fn list(&mut self) -> Vec<Sighting> {
+    fn list(&mut self) -> Vec<AllocationReport> {
         let listed =
             self.manager.requests.iter().filter(|(_, one)| one.process.is_some() || one.listed_from <= self.now);
-        let sighting = |(&id, request): (&ExecutorId, &Request)| {
+        let report = |(&id, request): (&ExecutorId, &Request)| {
             let standing = match (self.is_outstanding(request), request.process) {
-                (false, _) => Standing::Ended("it ended".into()),
-                (true, Some(_)) => Standing::Granted,
-                (true, None) => Standing::Waiting("Resources".into()),
+                (false, _) => AllocationState::Ended("it ended".into()),
+                (true, Some(_)) => AllocationState::Granted,
+                (true, None) => AllocationState::Waiting("Resources".into()),
             };
-            Sighting { id, origin: "job".into(), standing }
+            AllocationReport { id, origin: "job".into(), standing }
         };
-        let sightings: Vec<Sighting> = listed.map(sighting).collect();
-        for seen in sightings.iter().filter(|seen| matches!(seen.standing, Standing::Ended(_))) {
+        let reports: Vec<AllocationReport> = listed.map(report).collect();
+        for seen in reports.iter().filter(|seen| matches!(seen.standing, AllocationState::Ended(_))) {
             if self.manager.promise == Promise::Instant || (self.rng.bool() && self.manager.forgets) {
                 self.manager.requests.remove(&seen.id);
             }
         }
-        sightings
+        reports
     }
 }

@@ -5,12 +5,13 @@ use fastrand::Rng;
 use super::core::Input as ToCore;
 use super::executor::{self, Process};
 use super::{Happening, World, caller, secs};
-use crate::model::{Cores, GPU, JobId, Subject, Time};
+use crate::api::{Command, Selection, Submission};
+use crate::model::{Cores, GPU, JobId, TaskSelector, Time};
+use crate::record::ExecutorOrigin;
 use crate::sched::Event;
 use crate::sched::executor::Executor;
 use crate::sched::roster::Group;
 use crate::sched::tests::{findings, gpus, lost_card, tasks, used_outside};
-use crate::wire::{Command, Selection, Submission, Tie};
 
 const AMOUNTS: [&str; 7] = ["1", "1", "0.5", "2", "1/3", "0", "3"];
 const DEEDS: usize = 19;
@@ -100,10 +101,10 @@ impl World {
         }
     }
 
-    fn any_subject(&mut self) -> Subject {
+    fn any_subject(&mut self) -> TaskSelector {
         let last = self.disk.jobs.len() as u64;
         let job = JobId(self.rng.u64(last.saturating_sub(2).max(1)..=last.max(1)));
-        Subject { job, index: self.rng.bool().then(|| self.rng.u32(..3)) }
+        TaskSelector { job, index: self.rng.bool().then(|| self.rng.u32(..3)) }
     }
 
     fn queue_job(&mut self) {
@@ -123,14 +124,14 @@ impl World {
     }
 
     fn any_command(&mut self, deed: usize) -> Command {
-        let (subject, (force, replace)) = (self.any_subject().to_string(), (self.rng.bool(), self.rng.bool()));
+        let (selector, (force, replace)) = (self.any_subject().to_string(), (self.rng.bool(), self.rng.bool()));
         let entries: Vec<_> = self.sched().executors.values().map(|one| (one.record.id, one.is_live())).collect();
         let entry = self.rng.choice(entries);
         let ids = entry.iter().map(|(id, _)| id.to_string()).collect();
         match deed {
-            11 => Command::Cancel { ids: vec![subject] },
-            12 => Command::Retry { ids: vec![subject] },
-            13 if force => Command::Prioritise { id: subject, priority: self.rng.i32(-1..3) },
+            11 => Command::Cancel { ids: vec![selector] },
+            12 => Command::Retry { ids: vec![selector] },
+            13 if force => Command::Prioritise { id: selector, priority: self.rng.i32(-1..3) },
             13 => Command::Pause { paused: !self.sched().meta.paused },
             14 => Command::Request { count: self.rng.u32(1..3), gpus: force.then(|| self.rng.u32(1..4)) },
             15 => Command::Target { count: self.rng.u32(..4) },
@@ -153,7 +154,11 @@ impl World {
 
     fn calm(&mut self) {
         let sched = self.sched();
-        let held = sched.executors.members(Group::Begun).filter(|one| one.record.tie != Tie::ByHand).count() as u32;
+        let held = sched
+            .executors
+            .members(Group::Begun)
+            .filter(|one| one.record.launched_by != ExecutorOrigin::Manual)
+            .count() as u32;
         let next = match self.operator.stage {
             Stage::Storm { .. } => {
                 (self.stormy, self.operator.give_up) = (false, self.now + secs(1500));
@@ -196,7 +201,10 @@ impl World {
         let is_static = self.rules.dynamic.is_none();
         let is_dead =
             |one: &Executor| self.processes[one.record.nonce.as_ref().unwrap().parse::<usize>().unwrap()].is_gone();
-        let dead = sched.executors.members(Group::Absent).filter(|one| one.record.tie == Tie::ByHand && is_dead(one));
+        let dead = sched
+            .executors
+            .members(Group::Absent)
+            .filter(|one| one.record.launched_by == ExecutorOrigin::Manual && is_dead(one));
         let dead: Vec<String> = dead.map(|one| one.record.id.to_string()).collect();
         let command = match sched.executors.values().find(small) {
             _ if !too_large.is_empty() => Command::Cancel { ids: too_large },
@@ -213,7 +221,7 @@ impl World {
         let snapshot = self.sched().view(&Selection::default()).snapshot;
         let jobs: Vec<_> = snapshot.jobs.iter().map(|job| (&job.id, &job.reason)).collect();
         let entries = self.sched().executors.values().map(|one| &one.record);
-        let entries: Vec<_> = entries.map(|one| (one.id.0, one.tie, one.phase, one.leaving)).collect();
+        let entries: Vec<_> = entries.map(|one| (one.id.0, one.launched_by, one.phase, one.leaving)).collect();
         let (stage, requests) = (&self.operator.stage, self.manager.requests.keys());
         format!("{stage:?}, jobs {jobs:?}, ledger {entries:?}, manager {requests:?}")
     }

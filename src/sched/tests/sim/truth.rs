@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::World;
-use crate::model::{Address, ExecutorId, GPU, JobId, Needs, Share, Subject, TaskId, TaskState};
+use crate::api::Command;
+use crate::link::{Cause, End};
+use crate::model::{Address, Counts, ExecutorId, GPU, JobId, Needs, Run, Share, TaskId, TaskSelector, TaskState};
+use crate::record::{ExecutorOrigin, JobHistory, JobRecord, Leaving};
 use crate::sched::tests::HOME;
 use crate::sched::{Effect, Event, Job};
-use crate::wire::{Cause, Command, Counts, End, JobHistory, JobRecord, Leaving, Run, Tie};
 
 #[derive(Default)]
 struct Past {
@@ -79,15 +81,16 @@ impl World {
         past.succeeded |= code == 0;
         past.failures += u32::from(code == 1);
         past.may_repeat = matches!(cause, Cause::Abandoned(_)) || (code == 1 && past.failures <= retries);
-        End { lasted_ms: self.now.since(run.started).as_millis() as u64, run, code, cause, log_fault: None }
+        End { lasted_ms: self.now.since(run.started).as_millis() as u64, run, code, cause, log_error: None }
     }
 
     pub fn leave_given_by(&self, command: &Command) -> Leave {
         let sched = self.sched();
         let named = |ids: &[String], states: &[TaskState]| {
-            let subjects: Vec<Subject> = ids.iter().map(|id| id.parse().unwrap()).collect();
+            let selectors: Vec<TaskSelector> = ids.iter().map(|id| id.parse().unwrap()).collect();
             let state = |task: &TaskId| sched.job(task.job).and_then(|job| job.state(task.index));
-            let covered = self.truth.tasks.keys().filter(|task| subjects.iter().any(|subject| subject.covers(**task)));
+            let covered =
+                self.truth.tasks.keys().filter(|task| selectors.iter().any(|selector| selector.covers(**task)));
             covered.filter(|task| state(task).is_some_and(|state| states.contains(&state))).copied().collect()
         };
         match command {
@@ -171,14 +174,17 @@ impl World {
     }
 
     pub fn check_effect(&self, effect: &Effect) {
-        let (Effect::Start(id, run) | Effect::Grant(id, run) | Effect::Offer(id, run)) = effect else { return };
+        let (Effect::Start(id, run) | Effect::Grant(id, run) | Effect::Prefetch(id, run)) = effect else { return };
         let (task, record) = (run.task, self.sched().executor(*id).unwrap());
         assert!(!self.truth.tasks[&task].halted, "rule 5: task {task} was cancelled or killed, and is started");
         assert!(!self.sched().meta.paused, "task {task} is started while the queue is paused");
         assert!(record.leaving < Some(Leaving::Outdated), "task {task} goes to an executor that is leaving");
         for address in run.addresses.values().flatten() {
             assert!(record.resources[GPU].contains(address), "rule 1: executor {id} doesn't own GPU {address}");
-            assert!(record.tie != Tie::Local || !self.truth.barred.contains(address), "GPU {address} is barred");
+            assert!(
+                record.launched_by != ExecutorOrigin::Local || !self.truth.barred.contains(address),
+                "GPU {address} is barred"
+            );
         }
     }
 
@@ -202,7 +208,8 @@ impl World {
         }
         assert!(self.rules.caps.get(GPU).is_none_or(|&cap| held <= cap), "rule 6: {held} GPUs are past the cap");
         let (entries, target) = (sched.executors.len(), sched.target());
-        let asked = sched.executors.values().last().is_some_and(|newest| newest.record.tie != Tie::ByHand);
+        let asked =
+            sched.executors.values().last().is_some_and(|newest| newest.record.launched_by != ExecutorOrigin::Manual);
         assert!(entries <= self.truth.entries.max(target as usize) || !asked, "rule 6: {entries} is past the target");
         self.truth.entries = entries;
     }

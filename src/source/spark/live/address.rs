@@ -2,23 +2,23 @@
 
 use reqwest::Url;
 
-use crate::model::Fault;
+use crate::model::Error;
 
 /// Pages of Spark's UIs, which users copy along with the root.
 const PAGES: [&str; 12] =
     ["jobs", "job", "stages", "stage", "storage", "rdd", "environment", "executors", "SQL", "execution", "json", "app"];
 
-pub fn web_url(text: &str) -> Result<Url, Fault> {
+pub fn web_url(text: &str) -> Result<Url, Error> {
     // The text may hold a password, so no message repeats it.
     let url = Url::parse(text)
-        .map_err(|error| Fault::refused(format!("that is not a URL like http://driver:4040 ({error})")))?;
+        .map_err(|error| Error::refused(format!("that is not a URL like http://driver:4040 ({error})")))?;
     match url.scheme() {
         "http" | "https" => Ok(url),
-        "spark" => Err(Fault::refused(format!(
+        "spark" => Err(Error::refused(format!(
             "spark:// is the master's port for executors; give its web UI, usually http://{}:8080",
             url.host_str().unwrap_or("master")
         ))),
-        scheme => Err(Fault::refused(format!(
+        scheme => Err(Error::refused(format!(
             "{scheme}:// can't be read; give an http:// or https:// URL, or copy the event log to this machine"
         ))),
     }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{TaskState, Time};
+use crate::api::ApplicationView;
+use crate::model::{Counts, TaskState, Time};
 use crate::source::spark::app::{App, DRIVER, Removal, SparkResources, StageId, Task, gist};
 use crate::source::spark::profile::SparkProfile;
-use crate::wire::{ApplicationView, Counts};
 
 /// A time as the API writes it: `2027-01-02T18:21:20.671GMT`.
 #[derive(Clone, Copy)]

@@ -9,12 +9,12 @@ use super::master::Master;
 use super::plugin::Plugin;
 use super::stages::Stages;
 use super::{Access, api};
+use crate::api::{Ability, Command, Reply, RequestState, RequestView, Selection, Snapshot, SourceKind, SourceView};
 use crate::model::text::plural;
-use crate::model::{ExecutorState, Fault, GPU, Promise, Time, counted};
+use crate::model::{Error, ExecutorState, GPU, Promise, Time, counted};
 use crate::source::spark::app::{App, Removal};
 use crate::source::spark::view::{Moment, limited};
 use crate::source::spark::{forbid_changes, never_able, refusal};
-use crate::wire::{Ability, Command, Reply, RequestState, RequestView, Selection, Snapshot, SourceKind, SourceView};
 
 /// An application may set its target to two billion, meaning all there is.
 const MOST_REQUESTS: usize = 10_000;
@@ -62,11 +62,11 @@ impl Attached {
         below(&application_url(&self.ui, &self.app.id, self.attempt.as_deref()), [part])
     }
 
-    fn gone(&self) -> Fault {
-        Fault::unreachable(format!("{} no longer has application {}", self.ui, self.app.id))
+    fn gone(&self) -> Error {
+        Error::unreachable(format!("{} no longer has application {}", self.ui, self.app.id))
     }
 
-    pub async fn poll(&mut self, access: &Access) -> Result<(), Fault> {
+    pub async fn poll(&mut self, access: &Access) -> Result<(), Error> {
         let about = self.http.json(&application_url(&self.ui, &self.app.id, None)).await?;
         let api::Application { name, attempts, .. } = about.ok_or_else(|| self.gone())?;
         let latest = attempts.into_iter().next().ok_or_else(|| self.gone())?;
@@ -91,13 +91,13 @@ impl Attached {
     }
 
     /// Makes sure of the ended tasks that `selection` would list.
-    pub async fn read_ended(&mut self, selection: &Selection) -> Result<(), Fault> {
+    pub async fn read_ended(&mut self, selection: &Selection) -> Result<(), Error> {
         self.stages.read_ended(&mut self.app, selection).await?;
         self.app.close_loose_ends();
         Ok(())
     }
 
-    async fn read_executors(&mut self) -> Result<(), Fault> {
+    async fn read_executors(&mut self) -> Result<(), Error> {
         let listed: Vec<api::Executor> = self.http.json(&self.url("allexecutors")).await?.ok_or_else(|| self.gone())?;
         let ids: HashSet<&str> = listed.iter().map(|executor| executor.id.as_str()).collect();
         let unlisted = self.app.executors.iter_mut().filter(|it| it.added.is_some() && !ids.contains(it.id.as_str()));
@@ -110,7 +110,7 @@ impl Attached {
     }
 
     /// It is large, and changes only when a profile is added.
-    async fn read_environment(&mut self) -> Result<(), Fault> {
+    async fn read_environment(&mut self) -> Result<(), Error> {
         let app = &self.app;
         let in_use = app.stages.values().filter_map(|stage| stage.profile);
         let in_use: BTreeSet<u32> = in_use.chain(app.executors.iter().map(|executor| executor.profile)).collect();
@@ -127,7 +127,7 @@ impl Attached {
     }
 
     /// What only a running driver knows.
-    async fn read_controls(&mut self, access: &Access) -> Result<(), Fault> {
+    async fn read_controls(&mut self, access: &Access) -> Result<(), Error> {
         if self.app.ended.is_some() {
             (self.plugin, self.target) = (None, None);
             return Ok(());
@@ -204,18 +204,18 @@ impl Attached {
         snapshot
     }
 
-    pub async fn act(&self, command: &Command) -> Result<Reply, Fault> {
+    pub async fn act(&self, command: &Command) -> Result<Reply, Error> {
         let own_gpus = self.app.profiles.get(&0).and_then(|it| it.executor.as_ref()).map(|shape| shape.count(GPU));
         match (command, own_gpus) {
             (&Command::Request { gpus: Some(gpus), .. }, Some(own)) if gpus != own => {
                 let own = counted(own, GPU);
-                return Err(Fault::refused(format!(
+                return Err(Error::refused(format!(
                     "this application's executors have {own}, not {gpus} (spark.executor.resource.gpu.amount)"
                 )));
             }
             (Command::Withdraw { ids }, _) => {
                 if let Some(id) = ids.iter().find(|&id| !self.request_ids().take(MOST_REQUESTS).any(|it| it == *id)) {
-                    return Err(Fault::unknown(format!("there is no request {id}")));
+                    return Err(Error::unknown(format!("there is no request {id}")));
                 }
             }
             _ => {}

@@ -8,7 +8,7 @@ use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
-use crate::model::{Fault, FaultKind};
+use crate::model::{Error, ErrorKind};
 
 const MOST_REDIRECTS: usize = 10;
 const LARGEST_REPLY: usize = 256 << 20;
@@ -67,19 +67,19 @@ pub fn below<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) -
 }
 
 /// The library's own message repeats the URL; the last cause says what happened.
-fn unanswered(url: &Url, error: &reqwest::Error) -> Fault {
+fn unanswered(url: &Url, error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     let hint = if cause.contains("certificate") { "; name its CA with --spark-ca" } else { "" };
-    Fault::unreachable(format!("no answer from {} ({cause}){hint}", url.origin().ascii_serialization()))
+    Error::unreachable(format!("no answer from {} ({cause}){hint}", url.origin().ascii_serialization()))
 }
 
-async fn body(mut response: Response) -> Result<Vec<u8>, Fault> {
+async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
     let (url, mut body) = (response.url().clone(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(|error| unanswered(&url, &error))? {
         body.extend_from_slice(&chunk);
         if body.len() > LARGEST_REPLY {
-            return Err(Fault::failed(format!("{url} sent more than {} MiB", LARGEST_REPLY >> 20)));
+            return Err(Error::failed(format!("{url} sent more than {} MiB", LARGEST_REPLY >> 20)));
         }
     }
     Ok(body)
@@ -87,7 +87,7 @@ async fn body(mut response: Response) -> Result<Vec<u8>, Fault> {
 
 impl Http {
     /// A user and password in `base` serve where there are no other credentials.
-    pub fn new(base: Url, credentials: Option<Credentials>, authorities: &[Certificate]) -> Result<Self, Fault> {
+    pub fn new(base: Url, credentials: Option<Credentials>, authorities: &[Certificate]) -> Result<Self, Error> {
         let mut builder = Client::builder()
             .user_agent(concat!("gpudeck/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -96,7 +96,7 @@ impl Http {
         if is_loopback(&base) {
             builder = builder.no_proxy();
         }
-        let cannot = |error| Fault::refused(format!("cannot set up HTTP: {}", crate::model::text::with_causes(&error)));
+        let cannot = |error| Error::refused(format!("cannot set up HTTP: {}", crate::model::text::with_causes(&error)));
         let client = builder.build().map_err(cannot)?;
         // Building a request moves the user and password out of its URL and into a header.
         let request = client.get(base).build().map_err(cannot)?;
@@ -109,13 +109,13 @@ impl Http {
         Self { patience, ..self.clone() }
     }
 
-    async fn send(&self, request: RequestBuilder, url: &Url, login: Option<&Credentials>) -> Result<Response, Fault> {
+    async fn send(&self, request: RequestBuilder, url: &Url, login: Option<&Credentials>) -> Result<Response, Error> {
         let request = login.into_iter().fold(request, |request, login| request.header(AUTHORIZATION, login.0.clone()));
         request.timeout(self.patience).send().await.map_err(|error| unanswered(url, &error))
     }
 
     /// `None` if there is no such page.
-    pub async fn get(&self, asked: &Url) -> Result<Option<Vec<u8>>, Fault> {
+    pub async fn get(&self, asked: &Url) -> Result<Option<Vec<u8>>, Error> {
         let mut url = asked.clone();
         for _ in 0..=MOST_REDIRECTS {
             let login = self.credentials.as_ref().filter(|_| url.origin() == self.base.origin());
@@ -128,13 +128,13 @@ impl Http {
                 (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
                     return Err(self.denied(&url, status));
                 }
-                (status, _) => return Err(Fault::unreachable(format!("{asked} answered {status}"))),
+                (status, _) => return Err(Error::unreachable(format!("{asked} answered {status}"))),
             }
         }
-        Err(Fault::unreachable(format!("{asked} redirects more than {MOST_REDIRECTS} times")))
+        Err(Error::unreachable(format!("{asked} redirects more than {MOST_REDIRECTS} times")))
     }
 
-    fn denied(&self, url: &Url, status: StatusCode) -> Fault {
+    fn denied(&self, url: &Url, status: StatusCode) -> Error {
         let advice = match &self.credentials {
             _ if url.origin() != self.base.origin() => {
                 "credentials go only to the origin named, so name this one in --spark"
@@ -142,16 +142,16 @@ impl Http {
             None => "give credentials with --spark-basic-file or --spark-bearer-file",
             Some(_) => "check the credentials",
         };
-        Fault::new(FaultKind::Forbidden, format!("{} answered {status}; {advice}", url.origin().ascii_serialization()))
+        Error::new(ErrorKind::Forbidden, format!("{} answered {status}; {advice}", url.origin().ascii_serialization()))
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, url: &Url) -> Result<Option<T>, Fault> {
+    pub async fn json<T: DeserializeOwned>(&self, url: &Url) -> Result<Option<T>, Error> {
         let parsed = self.get(url).await?.map(|body| serde_json::from_slice(&body)).transpose();
-        parsed.map_err(|error| Fault::unreachable(format!("{url} did not answer as Spark does ({error})")))
+        parsed.map_err(|error| Error::unreachable(format!("{url} did not answer as Spark does ({error})")))
     }
 
     /// Follows no redirect.
-    pub async fn post(&self, url: &Url, token: &Credentials) -> Result<(StatusCode, Vec<u8>), Fault> {
+    pub async fn post(&self, url: &Url, token: &Credentials) -> Result<(StatusCode, Vec<u8>), Error> {
         let response = self.send(self.client.post(url.clone()), url, Some(token)).await?;
         Ok((response.status(), body(response).await?))
     }

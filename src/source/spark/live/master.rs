@@ -6,9 +6,9 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::http::{Http, below};
-use crate::model::{Address, Fault, Resources, Shape, Time, counted};
+use crate::api::{ApplicationView, SpareView, WorkerView};
+use crate::model::{Address, Error, Resources, Shape, Time, counted};
 use crate::source::spark::app::{App, SparkResources};
-use crate::wire::{ApplicationView, SpareView, WorkerView};
 
 const ALIVE: &str = "ALIVE";
 
@@ -112,12 +112,12 @@ impl Master {
 }
 
 /// The master's JSON lacks the address of a driver's UI. Its page for the application links to it.
-pub async fn driver_ui(http: &Http, id: &str) -> Result<Url, Fault> {
+pub async fn driver_ui(http: &Http, id: &str) -> Result<Url, Error> {
     let mut url = below(&http.base, ["app", ""]);
     url.query_pairs_mut().append_pair("appId", id);
     let page = http.get(&url).await?.unwrap_or_default();
     let page = String::from_utf8_lossy(&page);
     let link = page.split_once(">Application Detail UI<").and_then(|(before, _)| before.rsplit_once("href=\""));
     (link.and_then(|(_, rest)| url.join(rest.split('"').next()?).ok()))
-        .ok_or_else(|| Fault::unreachable("the master has no link to its driver's UI"))
+        .ok_or_else(|| Error::unreachable("the master has no link to its driver's UI"))
 }

@@ -22,12 +22,12 @@ pub use http::Credentials;
 
 use super::view::{Moment, timeline};
 use super::{NO_LOGS, Sent};
-use crate::model::{Fault, Time};
-use crate::source::{Answer, Source};
-use crate::wire::{
+use crate::api::{
     Command, Details, Frame, LogChunk, LogQuery, Reply, Selection, SettingView, Snapshot, Timeline, TimelineQuery,
     ViewCommand,
 };
+use crate::model::{Error, Time};
+use crate::source::{Answer, Source};
 use site::Site;
 
 /// The pause after a poll is this many times what the poll took, within these bounds.
@@ -58,7 +58,7 @@ pub struct Live {
 
 impl Live {
     /// Finds out what answers at `url`, which may be any page of its UI.
-    pub async fn open(url: Url, application: Option<String>, access: Access) -> Result<Self, Fault> {
+    pub async fn open(url: Url, application: Option<String>, access: Access) -> Result<Self, Error> {
         let (root, in_url) = address::root_and_application(url);
         let http = http::Http::new(root, access.credentials.clone(), &access.authorities)?;
         let mut site = Site::open(http, access).await?;
@@ -76,20 +76,20 @@ impl Live {
                 let mut site = site.lock().await;
                 (site.snapshot(&selection).await, (site.cost * REST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
             });
-            poll.await.unwrap_or_else(|error| (Err(Fault::failed(error)), LONGEST_PAUSE))
+            poll.await.unwrap_or_else(|error| (Err(Error::failed(error)), LONGEST_PAUSE))
         }
         .boxed()
     }
 }
 
-type Polled = (Result<Snapshot, Fault>, Duration);
+type Polled = (Result<Snapshot, Error>, Duration);
 
 impl Source for Live {
     fn snapshot(&self, selection: Selection) -> Answer<'_, Snapshot> {
         async move { self.site.lock().await.snapshot(&selection).await }.boxed()
     }
 
-    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>> {
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>> {
         let first = self.poll_after(Duration::ZERO, selection.clone());
         let state = (self.clone(), selection, first, Sent::default());
         let frames = stream::unfold(state, |(live, selection, mut poll, mut sent)| async move {
@@ -100,7 +100,7 @@ impl Source for Live {
                 }
                 let is_old = |last: &mut Snapshot| Time::from(SystemTime::now()).since(last.taken_at) > LONGEST_SILENCE;
                 if sent.0.take_if(is_old).is_some() {
-                    break Err(Fault::unreachable("Spark is slow to answer; still waiting"));
+                    break Err(Error::unreachable("Spark is slow to answer; still waiting"));
                 }
                 if let Some(heartbeat) = sent.heartbeat() {
                     break Ok(heartbeat);
@@ -118,7 +118,7 @@ impl Source for Live {
                 Command::View(ViewCommand::Application(id)) => {
                     site.choose(id.clone()).map(|()| Reply { message: format!("showing {id}"), ids: Vec::new() })
                 }
-                Command::View(_) => Err(Fault::refused("only an event log can be played")),
+                Command::View(_) => Err(Error::refused("only an event log can be played")),
                 command => site.shown().await?.act(&command).await,
             };
             site.expire();
@@ -148,7 +148,7 @@ impl Source for Live {
     }
 
     fn log(&self, _: LogQuery) -> Answer<'_, LogChunk> {
-        future::err(Fault::refused(NO_LOGS)).boxed()
+        future::err(Error::refused(NO_LOGS)).boxed()
     }
 
     fn timeline(&self, query: TimelineQuery) -> Answer<'_, Timeline> {

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::Access;
 use super::http::{Credentials, Http, below, is_loopback};
-use crate::model::{Fault, FaultKind, Resources};
+use crate::api::{Command, Reply};
+use crate::model::{Error, ErrorKind, Resources};
 use crate::source::spark::app::App;
-use crate::wire::{Command, Reply};
 
 /// The plugin puts its own URL among the application's settings.
 const URL_KEY: &str = "spark.gpudeck.url";
@@ -56,7 +56,7 @@ fn announced(app: &App, ui: &Url) -> Option<Url> {
 
 impl Plugin {
     /// `None` if none was named and the application announces none.
-    pub fn find(app: &App, ui: &Url, access: &Access) -> Result<Option<Self>, Fault> {
+    pub fn find(app: &App, ui: &Url, access: &Access) -> Result<Option<Self>, Error> {
         let Some(url) = access.plugin.clone().or_else(|| announced(app, ui)) else { return Ok(None) };
         Ok(Some(Self {
             http: Http::new(url, None, &access.authorities)?,
@@ -87,7 +87,7 @@ impl Plugin {
         let mut url = below(&self.http.base, ["v1", "state"]);
         url.set_query(Some(&format!("after={}", self.cursor)));
         let state: Option<State> = (self.http.within(STATE_TIME).json(&url).await)
-            .map_err(|fault| format!("{fault}; forward its port, or give its URL with --spark-plugin"))?;
+            .map_err(|error| format!("{error}; forward its port, or give its URL with --spark-plugin"))?;
         match state {
             Some(state) if state.application == application => Ok(state),
             Some(state) => Err(format!("{} belongs to application {}", self.http.base, state.application)),
@@ -104,7 +104,7 @@ impl Plugin {
     }
 
     /// `None` for a command that the plugin has no part in.
-    pub async fn act(&self, application: &str, command: &Command) -> Option<Result<Reply, Fault>> {
+    pub async fn act(&self, application: &str, command: &Command) -> Option<Result<Reply, Error>> {
         let count = |count: usize| vec![("count", count.to_string())];
         let (action, mut query) = match command {
             Command::Request { count: more, .. } => ("request", count(*more as usize)),
@@ -122,16 +122,16 @@ impl Plugin {
         Some(self.post(&url).await)
     }
 
-    async fn post(&self, url: &Url) -> Result<Reply, Fault> {
-        let (status, body) = self.http.post(url, self.token().map_err(Fault::refused)?).await?;
+    async fn post(&self, url: &Url) -> Result<Reply, Error> {
+        let (status, body) = self.http.post(url, self.token().map_err(Error::refused)?).await?;
         let Ok(Answer { message }) = serde_json::from_slice(&body) else {
-            return Err(Fault::failed(format!("the plugin at {} answered {status}", self.http.base)));
+            return Err(Error::failed(format!("the plugin at {} answered {status}", self.http.base)));
         };
         match status {
             StatusCode::OK => Ok(Reply { message, ids: Vec::new() }),
-            StatusCode::UNAUTHORIZED => Err(Fault::new(FaultKind::Forbidden, message)),
-            status if status.is_client_error() => Err(Fault::refused(message)),
-            _ => Err(Fault::failed(message)),
+            StatusCode::UNAUTHORIZED => Err(Error::new(ErrorKind::Forbidden, message)),
+            status if status.is_client_error() => Err(Error::refused(message)),
+            _ => Err(Error::failed(message)),
         }
     }
 }

@@ -6,11 +6,11 @@ use super::attached::Attached;
 use super::http::{Http, below};
 use super::master::{Master, driver_ui};
 use super::{Access, api};
+use crate::api::{Ability, ApplicationView, Selection, Snapshot, SourceKind, SourceView, Summary};
 use crate::model::text::joined;
-use crate::model::{Fault, FaultKind, Time};
+use crate::model::{Error, ErrorKind, Time};
 use crate::source::spark::view::limited;
 use crate::source::spark::{forbid_changes, never_able};
-use crate::wire::{Ability, ApplicationView, Selection, Snapshot, SourceKind, SourceView, Summary};
 
 /// Viewers who ask within this time share one poll.
 const FRESH: Duration = Duration::from_millis(500);
@@ -36,7 +36,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn open(http: Http, access: Access) -> Result<Self, Fault> {
+    pub async fn open(http: Http, access: Access) -> Result<Self, Error> {
         let probe = http.within(PROBE_TIME);
         let listed = probe.get(&below(&http.base, ["api", "v1", "applications"])).await?.unwrap_or_default();
         let (master, applications) = match serde_json::from_slice::<Vec<api::Application>>(&listed) {
@@ -44,7 +44,7 @@ impl Site {
             Err(_) => {
                 let state = probe.get(&below(&http.base, ["json", ""])).await?.unwrap_or_default();
                 let master: Master = serde_json::from_slice(&state).map_err(|_| {
-                    Fault::unreachable(format!(
+                    Error::unreachable(format!(
                         "{} is not Spark, or is still starting; give the web UI of a driver (usually port 4040), \
                          a History Server (18080) or a standalone master (8080)",
                         http.base
@@ -68,12 +68,12 @@ impl Site {
         })
     }
 
-    pub fn choose(&mut self, id: String) -> Result<(), Fault> {
+    pub fn choose(&mut self, id: String) -> Result<(), Error> {
         if !self.applications.iter().any(|application| application.id == id) {
             let some = joined(self.applications.iter().take(5).map(|application| &application.id), ", ");
             let others =
                 if some.is_empty() { "none at all".into() } else { format!("these, among any others: {some}") };
-            return Err(Fault::unknown(format!("{} has no application {id}; it has {others}", self.http.base)));
+            return Err(Error::unknown(format!("{} has no application {id}; it has {others}", self.http.base)));
         }
         self.choice = Some(id);
         self.expire();
@@ -86,30 +86,30 @@ impl Site {
     }
 
     /// The application as last polled: commands and queries refer to what the viewer has seen.
-    pub async fn shown(&mut self) -> Result<&mut Attached, Fault> {
+    pub async fn shown(&mut self) -> Result<&mut Attached, Error> {
         if self.polled.is_none() {
             self.refresh().await?;
         }
-        self.shown.as_mut().map_err(Fault::refused)
+        self.shown.as_mut().map_err(Error::refused)
     }
 
-    async fn refresh(&mut self) -> Result<(), Fault> {
+    async fn refresh(&mut self) -> Result<(), Error> {
         if self.polled.is_some_and(|polled| polled.elapsed() < FRESH) {
             return Ok(());
         }
         let began = Instant::now();
-        if let Err(mut fault) = self.poll().await {
+        if let Err(mut error) = self.poll().await {
             self.listed = None;
-            if let (Ok(attached), FaultKind::Unreachable, None) = (&self.shown, fault.kind, &self.master) {
-                fault.message += &format!("; if {} has ended, open its event log", attached.app.id);
+            if let (Ok(attached), ErrorKind::Unreachable, None) = (&self.shown, error.kind, &self.master) {
+                error.message += &format!("; if {} has ended, open its event log", attached.app.id);
             }
-            return Err(fault);
+            return Err(error);
         }
         (self.polled, self.cost, self.taken_at) = (Some(Instant::now()), began.elapsed(), SystemTime::now().into());
         Ok(())
     }
 
-    async fn poll(&mut self) -> Result<(), Fault> {
+    async fn poll(&mut self) -> Result<(), Error> {
         self.list().await?;
         let on_offer = |id: &&String| match &self.master {
             Some(master) => master.is_active(id),
@@ -126,20 +126,20 @@ impl Site {
             }
             // The master's workers are worth showing even when a driver can't be reached.
             (Some(id), Some(_)) => {
-                if let Err(fault) = self.follow(&id).await {
-                    self.shown = Err(format!("the executors and tasks of {id} are unknown: {fault}"));
+                if let Err(error) = self.follow(&id).await {
+                    self.shown = Err(format!("the executors and tasks of {id} are unknown: {error}"));
                 }
             }
         }
         Ok(())
     }
 
-    async fn list(&mut self) -> Result<(), Fault> {
+    async fn list(&mut self) -> Result<(), Error> {
         let fresh = if self.master.is_some() { FRESH } else { LIST_FRESH };
         if self.listed.is_some_and(|listed| listed.elapsed() < fresh) {
             return Ok(());
         }
-        let gone = || Fault::unreachable(format!("{} no longer answers as Spark", self.http.base));
+        let gone = || Error::unreachable(format!("{} no longer answers as Spark", self.http.base));
         if let Some(master) = &mut self.master {
             *master = self.http.json(&below(&self.http.base, ["json", ""])).await?.ok_or_else(gone)?;
             self.applications = master.applications();
@@ -152,7 +152,7 @@ impl Site {
         Ok(())
     }
 
-    async fn follow(&mut self, id: &str) -> Result<(), Fault> {
+    async fn follow(&mut self, id: &str) -> Result<(), Error> {
         if !self.shown.as_ref().is_ok_and(|attached| attached.app.id == id) {
             let ui = if self.master.is_some() { driver_ui(&self.http, id).await? } else { self.http.base.clone() };
             self.shown = Ok(Attached::new(&self.http, ui, id, None));
@@ -161,7 +161,7 @@ impl Site {
         attached.poll(&self.access).await
     }
 
-    pub async fn snapshot(&mut self, selection: &Selection) -> Result<Snapshot, Fault> {
+    pub async fn snapshot(&mut self, selection: &Selection) -> Result<Snapshot, Error> {
         self.refresh().await?;
         let mut snapshot = match &mut self.shown {
             Ok(attached) => {

@@ -9,9 +9,9 @@ use reqwest::Url;
 
 use super::api;
 use super::http::{Http, below};
-use crate::model::{Fault, TaskState};
+use crate::api::Selection;
+use crate::model::{Counts, Error, TaskState};
 use crate::source::spark::app::{App, Stage, StageId, gist};
-use crate::wire::{Counts, Selection};
 
 const PAGE: usize = 1000;
 
@@ -48,9 +48,9 @@ impl Stages {
         Self { http, url: below(application, ["stages"]), progress: BTreeMap::new() }
     }
 
-    pub async fn poll(&mut self, app: &mut App) -> Result<(), Fault> {
+    pub async fn poll(&mut self, app: &mut App) -> Result<(), Error> {
         let listed: Option<Vec<api::Stage>> = self.http.json(&self.url).await?;
-        let mut listed = listed.ok_or_else(|| Fault::unreachable(format!("{} is gone", self.url)))?;
+        let mut listed = listed.ok_or_else(|| Error::unreachable(format!("{} is gone", self.url)))?;
         let numbers: BTreeSet<u32> = listed.iter().map(|stage| stage.id().number).collect();
         app.has_gaps = numbers.last().is_some_and(|&last| numbers.len() <= last as usize);
         listed.retain(|stage| stage.status != "SKIPPED");
@@ -78,7 +78,7 @@ impl Stages {
     }
 
     /// Reads ended stages, the latest first, until they hold as many tasks as `selection` can list.
-    pub async fn read_ended(&mut self, app: &mut App, selection: &Selection) -> Result<(), Fault> {
+    pub async fn read_ended(&mut self, app: &mut App, selection: &Selection) -> Result<(), Error> {
         let mut wanted = selection.limit.min(selection.per_state.unwrap_or(usize::MAX));
         let mut ended: Vec<_> = (app.stages.iter())
             .filter(|(id, stage)| selection.wants_job(&id.to_string(), &stage.name))
@@ -98,7 +98,7 @@ impl Stages {
         Ok(())
     }
 
-    async fn read(&mut self, app: &mut App, id: StageId) -> Result<(), Fault> {
+    async fn read(&mut self, app: &mut App, id: StageId) -> Result<(), Error> {
         let mut pages = self.progress.get(&id).map(|progress| progress.pages.clone()).unwrap_or_default();
         let rows = self.changed_rows(id, &mut pages).await?;
         let mut tasks: Vec<_> = rows.into_iter().rev().map(|row| row.task(app)).collect();
@@ -114,7 +114,7 @@ impl Stages {
     }
 
     /// The rows of every page that can have changed.
-    async fn changed_rows(&self, id: StageId, pages: &mut Vec<Page>) -> Result<Vec<api::TaskRow>, Fault> {
+    async fn changed_rows(&self, id: StageId, pages: &mut Vec<Page>) -> Result<Vec<api::TaskRow>, Error> {
         let mut url = below(&self.url, [&id.number.to_string(), &id.attempt.to_string(), "taskList"]);
         let (mut rows, mut place) = (Vec::new(), 0);
         loop {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::model::Fault;
+use crate::model::Error;
 use crate::model::text::{joined, plural};
 
 /// How the logs in `spark.eventLog.dir` begin: a rolling log, then each manager's application ids.
@@ -16,13 +16,13 @@ pub struct EventLog {
     pub(super) notices: Vec<String>,
 }
 
-pub(super) fn unreadable(path: &Path, error: impl std::fmt::Display) -> Fault {
-    Fault::unreachable(format!("cannot read the event log {}: {error}", path.display()))
+pub(super) fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::unreachable(format!("cannot read the event log {}: {error}", path.display()))
 }
 
 impl EventLog {
     /// `path` is a log file, a rolling log's folder, or a folder of logs, from which `application` picks one.
-    pub fn find(path: &Path, application: Option<&str>) -> Result<Self, Fault> {
+    pub fn find(path: &Path, application: Option<&str>) -> Result<Self, Error> {
         if !path.metadata().map_err(|error| unreadable(path, error))?.is_dir() {
             return Ok(Self { path: path.into(), files: vec![path.into()], notices: Vec::new() });
         }
@@ -40,9 +40,9 @@ impl EventLog {
             [only] => Self::find(&path.join(only), None),
             [] => {
                 let of = application.map_or_else(String::new, |id| format!(" of {id}"));
-                Err(Fault::refused(format!("{} holds no Spark event log{of}; name the log itself", path.display())))
+                Err(Error::refused(format!("{} holds no Spark event log{of}; name the log itself", path.display())))
             }
-            _ => Err(Fault::refused(format!(
+            _ => Err(Error::refused(format!(
                 "{} holds {} event logs; name one, such as {}",
                 path.display(),
                 names.len(),

@@ -155,8 +155,8 @@ mod tests {
     /// The text up to the first fault, the fault, and the bytes that the decoder's buffers took.
     fn read(file: &[u8], unpack: Unpack) -> (Vec<u8>, Option<ErrorKind>, usize) {
         let (mut blocks, mut text) = (Blocks::new(file, unpack), Vec::new());
-        let fault = blocks.read_to_end(&mut text).err().map(|error| error.kind());
-        (text, fault, blocks.packed.capacity() + blocks.text.capacity())
+        let error = blocks.read_to_end(&mut text).err().map(|error| error.kind());
+        (text, error, blocks.packed.capacity() + blocks.text.capacity())
     }
 
     fn blocks() -> impl Strategy<Value = Vec<String>> {
@@ -178,9 +178,9 @@ mod tests {
         fn a_cut_stream_gives_its_whole_blocks(blocks in blocks(), cut: Index) {
             for (pack, unpack) in FRAMINGS {
                 let file = pack(&blocks);
-                let (text, fault, _) = read(&file[..cut.index(file.len())], unpack);
+                let (text, error, _) = read(&file[..cut.index(file.len())], unpack);
                 prop_assert!((0..=blocks.len()).any(|whole| blocks[..whole].concat().as_bytes() == text));
-                prop_assert!(matches!(fault, None | Some(ErrorKind::UnexpectedEof)));
+                prop_assert!(matches!(error, None | Some(ErrorKind::UnexpectedEof)));
             }
         }
 
@@ -200,9 +200,9 @@ mod tests {
         fn damaged_lz4_never_gives_wrong_text(blocks in blocks(), place: Index, flip in 1u8..) {
             let mut file = lz4(&blocks);
             *place.get_mut(&mut file) ^= flip;
-            let (text, fault, _) = read(&file, lz4_block);
+            let (text, error, _) = read(&file, lz4_block);
             prop_assert!(blocks.concat().as_bytes().starts_with(&text));
-            prop_assert!(fault.is_some() || text == blocks.concat().as_bytes());
+            prop_assert!(error.is_some() || text == blocks.concat().as_bytes());
         }
     }
 
@@ -216,8 +216,8 @@ mod tests {
             (vec![0, 0, 0, 4, 0xff, 0xff, 0xff, 0x0e], snappy_block),
         ];
         for (file, unpack) in files {
-            let (text, fault, memory) = read(&file, unpack);
-            assert!(text.is_empty() && fault.is_some() && memory < 1024, "{file:?}: {fault:?}, {memory} bytes");
+            let (text, error, memory) = read(&file, unpack);
+            assert!(text.is_empty() && error.is_some() && memory < 1024, "{file:?}: {error:?}, {memory} bytes");
         }
     }
 }

@@ -21,12 +21,12 @@ pub use files::EventLog;
 use super::app::App;
 use super::view::{Moment, timeline};
 use super::{NO_LOGS, Sent, forbid_changes, never_able, refusal};
-use crate::model::{Fault, Time};
-use crate::source::{Answer, Source};
-use crate::wire::{
+use crate::api::{
     Ability, Command, Details, Frame, LogChunk, LogQuery, ReplayView, Reply, Selection, SettingView, Snapshot,
     SourceKind, SourceView, Timeline, TimelineQuery, ViewCommand,
 };
+use crate::model::{Error, Time};
+use crate::source::{Answer, Source};
 
 const BETWEEN_FRAMES: Duration = Duration::from_millis(100);
 const BETWEEN_HEARTBEATS: Duration = Duration::from_secs(2);
@@ -87,7 +87,7 @@ fn cannot() -> BTreeMap<Ability, String> {
 
 impl Replay {
     /// Reads the whole log, telling `progress` of each run of bytes, and pauses at `at` or else at the end.
-    pub fn read(log: EventLog, at: Option<At>, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Fault> {
+    pub fn read(log: EventLog, at: Option<At>, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Error> {
         let (app, mut notices) = log.read(progress)?;
         let (start, end) = app.period().unwrap_or_default();
         let asked = at.map_or(end, |at| match at {
@@ -107,10 +107,10 @@ impl Replay {
     /// A large log takes milliseconds to survey, which the caller's thread should not spend.
     fn survey<T: Send + 'static>(&self, look: impl FnOnce(&App, Playhead) -> T + Send + 'static) -> Answer<'static, T> {
         let (app, playhead) = (self.app.clone(), self.playhead.borrow().advanced());
-        async move { tokio::task::spawn_blocking(move || look(&app, playhead)).await.map_err(Fault::failed) }.boxed()
+        async move { tokio::task::spawn_blocking(move || look(&app, playhead)).await.map_err(Error::failed) }.boxed()
     }
 
-    fn steer(&self, command: ViewCommand) -> Result<Reply, Fault> {
+    fn steer(&self, command: ViewCommand) -> Result<Reply, Error> {
         let mut playhead = self.playhead.borrow().advanced();
         let Playhead { at, view, .. } = &mut playhead;
         match command {
@@ -120,13 +120,13 @@ impl Replay {
             ViewCommand::Seek(time) => *at = time.clamp(view.start, view.end),
             ViewCommand::Speed(speed) if SPEEDS.contains(&speed) => view.speed = speed,
             ViewCommand::Speed(speed) => {
-                return Err(Fault::refused(format!(
+                return Err(Error::refused(format!(
                     "a speed is from {} to {}, not {speed}",
                     SPEEDS.start(),
                     SPEEDS.end()
                 )));
             }
-            ViewCommand::Application(_) => return Err(Fault::refused("an event log holds one application")),
+            ViewCommand::Application(_) => return Err(Error::refused("an event log holds one application")),
         }
         let message = format!("{} at {at}, speed {}", if view.playing { "playing" } else { "paused" }, view.speed);
         self.playhead.send_replace(playhead);
@@ -145,7 +145,7 @@ impl Source for Replay {
         })
     }
 
-    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Fault>> {
+    fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>> {
         let state = (self.clone(), selection, self.playhead.subscribe(), Sent::default());
         let frames = stream::unfold(state, |(replay, selection, mut steered, mut sent)| async move {
             let mut heartbeat = None;
@@ -179,7 +179,7 @@ impl Source for Replay {
     }
 
     fn log(&self, _: LogQuery) -> Answer<'_, LogChunk> {
-        future::err(Fault::refused(NO_LOGS)).boxed()
+        future::err(Error::refused(NO_LOGS)).boxed()
     }
 
     fn timeline(&self, query: TimelineQuery) -> Answer<'_, Timeline> {

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::events::{Outcome, Recorder};
 use super::files::{EventLog, unreadable};
 use super::framing::decoded;
-use crate::model::Fault;
+use crate::model::Error;
 use crate::model::text::{joined, plural};
 use crate::source::spark::app::App;
 
@@ -132,7 +132,7 @@ fn unpack(file: impl Read, chunks: &SyncSender<Vec<u8>>) -> io::Result<()> {
 
 impl EventLog {
     /// The application, and a notice of each thing that is missing from it.
-    pub(super) fn read(self, progress: &(dyn Fn(u64) + Sync)) -> Result<(App, Vec<String>), Fault> {
+    pub(super) fn read(self, progress: &(dyn Fn(u64) + Sync)) -> Result<(App, Vec<String>), Error> {
         let (mut reading, mut notices) = (Reading::default(), self.notices);
         reading.recorder.app.has_gaps = !notices.is_empty();
         for path in &self.files {
@@ -141,7 +141,7 @@ impl EventLog {
             match reading.take_file(Metered(file, progress)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    return Err(Fault::refused(unreadable(path, error)));
+                    return Err(Error::refused(unreadable(path, error)));
                 }
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     notices.push(format!("{name} is cut short; its last, partial event was passed over"));
@@ -150,7 +150,7 @@ impl EventLog {
             }
         }
         if reading.understood == 0 {
-            return Err(Fault::refused(format!(
+            return Err(Error::refused(format!(
                 "{} is not a Spark event log, or has no whole event yet; Spark writes its logs to spark.eventLog.dir",
                 self.path.display()
             )));

@@ -2,9 +2,8 @@
 
 use super::{Moment, greatest};
 use crate::model::text::plural;
-use crate::model::{Cores, ExecutorState, Shape, TaskState, Time};
+use crate::model::{Cores, EventView, ExecutorState, Severity, Shape, TaskState, Time};
 use crate::source::spark::app::{Executor, Removal, Stage, StageId, Task};
-use crate::wire::{EventView, Severity};
 
 /// Put into words only if it is among the latest.
 enum Happening<'a> {

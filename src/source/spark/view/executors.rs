@@ -2,9 +2,9 @@
 
 use super::Moment;
 use super::stages::Running;
+use crate::api::{AddressView, ExecutorView, Selection};
 use crate::model::{Address, ExecutorState, Share};
 use crate::source::spark::app::Executor;
-use crate::wire::{AddressView, ExecutorView, Selection};
 
 impl<'a> Moment<'a> {
     pub(super) fn executors(&self, selection: &Selection) -> impl Iterator<Item = ExecutorView> {

@@ -9,8 +9,8 @@ mod timeline;
 pub use timeline::timeline;
 
 use super::app::App;
-use crate::model::{GPU, Resources, Time};
-use crate::wire::{Counts, DriverView, ProfileView, Selection, Snapshot, SourceView, Summary, Usage};
+use crate::api::{DriverView, ProfileView, Selection, Snapshot, SourceView, Summary, Usage};
+use crate::model::{Counts, GPU, Resources, Time};
 use stages::{Running, Standing};
 
 /// An application as it stood at one time.

@@ -1,10 +1,10 @@
 //! How each stage stood at a moment: its counts, which indices waited, and why. Viewers call stages jobs.
 
 use super::{Moment, hours};
+use crate::api::{JobView, Selection};
 use crate::model::text::plural;
-use crate::model::{Cores, Indices, Needs, Shape, TaskState, Time};
+use crate::model::{Cores, Counts, Indices, Needs, Shape, TaskState, Time};
 use crate::source::spark::app::{App, Executor, Stage, StageId, Task};
-use crate::wire::{Counts, JobView, Selection};
 
 pub struct Standing<'a> {
     pub id: StageId,

@@ -4,9 +4,9 @@
 
 use super::stages::Standing;
 use super::{Moment, greatest};
-use crate::model::{Fault, Resources, TaskState};
+use crate::api::{Details, Selection, TaskView};
+use crate::model::{Error, Resources, TaskState};
 use crate::source::spark::app::Task;
-use crate::wire::{Details, Selection, TaskView};
 
 impl Moment<'_> {
     pub(super) fn tasks(&self, selection: &Selection, cut: &mut Vec<String>) -> Vec<TaskView> {
@@ -71,7 +71,7 @@ impl Moment<'_> {
         }
     }
 
-    pub fn details(&self, id: &str) -> Result<Details, Fault> {
+    pub fn details(&self, id: &str) -> Result<Details, Error> {
         let found = self.stages.iter().find_map(|standing| {
             let name = standing.id.to_string();
             if id == name {
@@ -85,7 +85,7 @@ impl Moment<'_> {
             task.state_at(self.at).and_then(|_| self.task_details(standing, task.index, task.id))
         });
         found.ok_or_else(|| {
-            Fault::unknown(format!("Spark shows no task or stage {id}; a task is like 17, a stage like s3"))
+            Error::unknown(format!("Spark shows no task or stage {id}; a task is like 17, a stage like s3"))
         })
     }
 

@@ -1,9 +1,9 @@
 //! Who held each address when: executors' ownership, and tasks within it.
 
 use super::greatest;
+use crate::api::{Span, Timeline, TimelineQuery};
 use crate::model::{Address, Amount, Time};
 use crate::source::spark::app::{App, Executor, Stage, Task};
-use crate::wire::{Span, Timeline, TimelineQuery};
 
 /// A span that is not written out yet: most are dropped at the limit.
 struct Holding<'a> {

@@ -4,8 +4,8 @@ mod rig;
 
 use std::io::Read;
 
-use gpudeck::model::{Address, ExecutorState, FaultKind, GPU, TaskState};
-use gpudeck::wire::{Ability, Command, Snapshot};
+use gpudeck::api::{Ability, Command, Snapshot};
+use gpudeck::model::{Address, ErrorKind, ExecutorState, GPU, TaskState};
 
 use super::{Viewer, snapshot};
 use crate::harness::eventually;
@@ -67,7 +67,7 @@ fn with_a_fixed_number_of_executors(version: &str) {
 
     let reader = rig.view(&ui, None);
     assert!(assert_true_addresses(&rig, &reader, 8).summary.source.cannot[&Ability::Kill].contains("token"));
-    assert_eq!(rig.view(&ui, Some("wrong")).act(kill("0", true, false)).unwrap_err().kind, FaultKind::Forbidden);
+    assert_eq!(rig.view(&ui, Some("wrong")).act(kill("0", true, false)).unwrap_err().kind, ErrorKind::Forbidden);
     assert_refused(&viewer, kill("1", false, false), "is running tasks");
     assert_refused(&viewer, kill("7", true, false), "is not running");
     assert_refused(&viewer, Command::Request { count: 1, gpus: Some(1) }, "have 2 GPUs");

@@ -5,28 +5,29 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, JobView, TaskView};
-use crate::model::{Address, Indices, Stream, Subject, TaskState, Time};
+use super::{JobView, TaskView};
+use crate::model::{Address, Counts, Indices, Stream, TaskSelector, TaskState, Time};
 
 /// Which part of the state a snapshot lists. Filters apply before the limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[rustfmt::skip]
 pub struct Selection {
     /// The most rows in each list.
-    pub limit: usize,
+    #[serde(rename = "limit")] pub limit: usize,
     /// A further limit on the pending tasks listed, and on the ended ones. With it, every running
     /// task is listed up to `limit` and a long queue doesn't crowd out the ended.
-    pub per_state: Option<usize>,
+    #[serde(rename = "per_state")] pub per_state: Option<usize>,
     /// A further limit on the ended jobs listed, and on the events.
-    pub history: Option<usize>,
+    #[serde(rename = "history")] pub history: Option<usize>,
     /// Only tasks in this state, and jobs that have one.
-    pub state: Option<TaskState>,
+    #[serde(rename = "state")] pub state: Option<TaskState>,
     /// Only this job and its tasks.
-    pub job: Option<String>,
+    #[serde(rename = "job")] pub job: Option<String>,
     /// Only this executor and its tasks.
-    pub executor: Option<String>,
+    #[serde(rename = "executor")] pub executor: Option<String>,
     /// Only jobs and tasks whose name contains this, in any letter case.
-    pub name: Option<String>,
+    #[serde(rename = "name")] pub name: Option<String>,
 }
 
 impl Default for Selection {
@@ -54,13 +55,14 @@ impl Selection {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct LogQuery {
-    pub task: String,
-    pub stream: Stream,
+    #[serde(rename = "task")] pub task: String,
+    #[serde(rename = "stream")] pub stream: Stream,
     /// The first byte wanted. `None` gives the log's last `limit` bytes.
-    pub offset: Option<u64>,
+    #[serde(rename = "offset")] pub offset: Option<u64>,
     /// The most bytes wanted.
-    pub limit: u64,
+    #[serde(rename = "limit")] pub limit: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,98 +75,107 @@ pub struct LogChunk {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct TimelineQuery {
-    pub from: Time,
-    pub to: Time,
+    #[serde(rename = "from")] pub from: Time,
+    #[serde(rename = "to")] pub to: Time,
     /// The most spans wanted; the latest are kept.
-    pub limit: usize,
+    #[serde(rename = "limit")] pub limit: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Timeline {
-    pub spans: Vec<Span>,
+    #[serde(rename = "spans")] pub spans: Vec<Span>,
     /// Set when the limit left spans out: before this time the picture is not whole.
-    pub whole_from: Option<Time>,
+    #[serde(rename = "whole_from")] pub whole_from: Option<Time>,
 }
 
 /// One holding of one address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Span {
-    pub host: String,
-    pub executor: String,
-    pub resource: String,
+    #[serde(rename = "host")] pub host: String,
+    #[serde(rename = "executor")] pub executor: String,
+    #[serde(rename = "resource")] pub resource: String,
     /// `None` when the source knows only the task's executor.
-    pub address: Option<Address>,
+    #[serde(rename = "address")] pub address: Option<Address>,
     /// `None` for the executor's own ownership of the address.
-    pub task: Option<String>,
-    pub name: Option<String>,
-    pub state: Option<TaskState>,
-    pub share: Option<f64>,
-    pub from: Time,
+    #[serde(rename = "task")] pub task: Option<String>,
+    #[serde(rename = "name")] pub name: Option<String>,
+    #[serde(rename = "state")] pub state: Option<TaskState>,
+    #[serde(rename = "share")] pub share: Option<f64>,
+    #[serde(rename = "from")] pub from: Time,
     /// `None` while it lasts.
-    pub to: Option<Time>,
+    #[serde(rename = "to")] pub to: Option<Time>,
 }
 
 /// A setting in force.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct SettingView {
-    pub key: String,
-    pub value: String,
+    #[serde(rename = "key")] pub key: String,
+    #[serde(rename = "value")] pub value: String,
     /// `default`, a file, or `--conf`.
-    pub origin: String,
+    #[serde(rename = "origin")] pub origin: String,
 }
 
 /// All that is known of a job or a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Details {
-    pub job: JobView,
+    #[serde(rename = "job")] pub job: JobView,
     /// For a task, each attempt, oldest first; the last is its present state. For a job, a few
     /// tasks of each state.
-    pub tasks: Vec<TaskView>,
+    #[serde(rename = "tasks")] pub tasks: Vec<TaskView>,
     /// Further facts as label and value: directory, line, dependencies, time limit.
-    pub facts: Vec<(String, String)>,
+    #[serde(rename = "facts")] pub facts: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct WaitQuery {
     /// Jobs or tasks. With none, every job that is unfinished now.
-    pub ids: Vec<Subject>,
+    #[serde(rename = "ids")] pub ids: Vec<TaskSelector>,
     /// Answer after this long, even if they have not ended.
-    pub patience_ms: u64,
+    #[serde(rename = "patience_ms")] pub patience_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Progress {
     /// What is being waited for.
-    pub ids: Vec<Subject>,
-    pub counts: Counts,
+    #[serde(rename = "ids")] pub ids: Vec<TaskSelector>,
+    #[serde(rename = "counts")] pub counts: Counts,
     /// Those of them with a task that did not succeed.
-    pub unsuccessful: Vec<Subject>,
+    #[serde(rename = "unsuccessful")] pub unsuccessful: Vec<TaskSelector>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Status {
-    pub pid: u32,
-    pub version: String,
-    pub host: String,
-    pub manager: String,
-    pub started_at: Time,
+    #[serde(rename = "pid")] pub pid: u32,
+    #[serde(rename = "version")] pub version: String,
+    #[serde(rename = "host")] pub host: String,
+    #[serde(rename = "manager")] pub manager: String,
+    #[serde(rename = "started_at")] pub started_at: Time,
     /// Its first local executors have registered.
-    pub ready: bool,
+    #[serde(rename = "ready")] pub ready: bool,
     /// Where it listens on TCP, if it does.
-    pub url: Option<String>,
-    pub executors: usize,
-    pub counts: Counts,
-    pub notices: Vec<String>,
+    #[serde(rename = "url")] pub url: Option<String>,
+    #[serde(rename = "executors")] pub executors: usize,
+    #[serde(rename = "counts")] pub counts: Counts,
+    #[serde(rename = "notices")] pub notices: Vec<String>,
     /// The settings that it was given.
-    pub settings: BTreeMap<String, String>,
+    #[serde(rename = "settings")] pub settings: BTreeMap<String, String>,
 }
 
 /// Which of a job's tasks there are, and which have a log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Logged {
-    pub all: Indices,
-    pub logged: Indices,
+    #[serde(rename = "all")] pub all: Indices,
+    #[serde(rename = "logged")] pub logged: Indices,
 }
 
 /// On a log's response: where its bytes start.

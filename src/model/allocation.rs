@@ -1,6 +1,6 @@
 //! What a manager tells the ledger.
 
-use crate::model::ExecutorId;
+use super::ExecutorId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AskError {
@@ -11,15 +11,15 @@ pub enum AskError {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct AllocationReport {
     pub id: ExecutorId,
     /// The manager's own name for it, such as `job 4711`.
     pub origin: String,
-    pub standing: Standing,
+    pub standing: AllocationState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AllocationState {
     /// Not granted, for the manager's own reason.
     Waiting(String),
     /// Its processes may be alive: starting, running or still being ended.

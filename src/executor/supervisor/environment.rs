@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Child, Command};
 
-use crate::wire::OsText;
+use crate::api::OsText;
 
 unsafe extern "C" {
     static mut environ: *const *const c_char;
@@ -37,12 +37,12 @@ impl Environment {
         let kept = self.0.iter().filter(|(name, _)| !own.iter().any(|(own, _)| own.as_bytes() == *name));
         let all = kept.map(|(_, pair)| pair).chain(&set).map(|pair| pair.as_ptr());
         let all: Vec<*const c_char> = all.chain([std::ptr::null()]).collect();
-        // SAFETY: a keeper has one thread, so nothing else reads `environ`. `all` ends in null, and it
+        // SAFETY: a supervisor has one thread, so nothing else reads `environ`. `all` ends in null, and it
         // and its strings outlive the swap.
         unsafe {
-            let keepers = (&raw mut environ).replace(all.as_ptr());
+            let supervisors = (&raw mut environ).replace(all.as_ptr());
             let child = command.spawn();
-            environ = keepers;
+            environ = supervisors;
             child
         }
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::wire::End;
+use crate::link::End;
 
 /// Says whether they are safe.
 pub fn write<'a>(path: &Path, results: impl Iterator<Item = &'a End>) -> bool {

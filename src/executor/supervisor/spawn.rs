@@ -16,9 +16,10 @@ use serde_json::value::RawValue;
 use super::environment::Environment;
 use super::output::Plumbing;
 use super::{Order, Setting};
+use crate::api::{OsText, Program};
+use crate::link::TOKEN_VARIABLE;
 use crate::model::{Address, GPU};
 use crate::process::{GUARD, HOLDER, TASK};
-use crate::wire::{OsText, Program, TOKEN_VARIABLE};
 
 /// The exit codes that a shell gives.
 const NOT_FOUND: i32 = 127;

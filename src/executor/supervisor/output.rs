@@ -16,9 +16,9 @@ use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::{FromKeeper, Order, Setting};
-use crate::model::Stream;
-use crate::wire::{Input, LogId, Relay};
+use super::{FromSupervisor, Order, Setting};
+use crate::link::{Input, Relay};
+use crate::model::{LogId, Stream};
 
 /// Opens a log for writing, with its job's folder, for the owner alone.
 pub fn open_log(path: &Path) -> io::Result<File> {
@@ -40,8 +40,8 @@ pub struct Plumbing {
     feed: Option<File>,
     unfed: Vec<u8>,
     relay: Option<Input>,
-    fault: Option<String>,
-    /// Holds the task's ends open, so that only its exit wakes the keeper.
+    error: Option<String>,
+    /// Holds the task's ends open, so that only its exit wakes the supervisor.
     command: Option<Command>,
 }
 
@@ -106,16 +106,16 @@ impl Plumbing {
     }
 
     /// Moves bytes for those of `waits` that are ready, and returns what the owner should hear.
-    pub fn pump(&mut self, ready: &[bool], buffer: &mut [u8]) -> Vec<FromKeeper> {
+    pub fn pump(&mut self, ready: &[bool], buffer: &mut [u8]) -> Vec<FromSupervisor> {
         let mut news = Vec::new();
         for tap in (0..self.taps.len()).filter(|&tap| ready[tap]) {
             if self.drain(tap, buffer) && self.relay.is_some() {
-                news.push(FromKeeper::Wrote);
+                news.push(FromSupervisor::Wrote);
             }
         }
         if let (Some(true), Some(feed)) = (ready.get(self.taps.len()), &mut self.feed) {
             self.unfed.drain(..feed.write(&self.unfed).unwrap_or(0));
-            news.extend(self.unfed.is_empty().then_some(FromKeeper::Fed));
+            news.extend(self.unfed.is_empty().then_some(FromSupervisor::Fed));
         }
         news
     }
@@ -127,17 +127,17 @@ impl Plumbing {
         if count > 0 {
             let opened = log.take().map_or_else(|| open_log(path).and_then(|log| log.set_len(0).map(|()| log)), Ok);
             if let Err(error) = opened.and_then(|file| log.insert(file).write_all(&buffer[..count])) {
-                self.fault = Some(error.to_string());
+                self.error = Some(error.to_string());
             }
         }
         count > 0
     }
 
-    pub fn relay(&mut self, relay: Relay) -> Option<FromKeeper> {
+    pub fn relay(&mut self, relay: Relay) -> Option<FromSupervisor> {
         match (relay, &self.feed) {
             (Relay::Resize { rows, columns }, Some(terminal)) => _ = resize(terminal, rows, columns),
             (Relay::Feed(bytes), Some(_)) if !bytes.0.is_empty() => self.unfed.extend(bytes.0),
-            (Relay::Feed(_), _) => return self.feed.take().map(|_| FromKeeper::Fed),
+            (Relay::Feed(_), _) => return self.feed.take().map(|_| FromSupervisor::Fed),
             _ => {}
         }
         None
@@ -149,6 +149,6 @@ impl Plumbing {
         for tap in 0..self.taps.len() {
             while self.drain(tap, buffer) {}
         }
-        self.fault
+        self.error
     }
 }

@@ -7,64 +7,61 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Amount, Cores, Indices, Subject, Time};
+use crate::model::{Amount, Cores, Indices, TaskSelector, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
+#[rustfmt::skip]
 pub enum Command {
-    Submit(Box<Submission>),
+    #[serde(rename = "submit")] Submit(Box<Submission>),
     /// Stop jobs or tasks.
-    Cancel {
-        ids: Vec<String>,
+    #[serde(rename = "cancel")] Cancel {
+        #[serde(rename = "ids")] ids: Vec<String>,
     },
     /// Queue again the tasks that failed, were cancelled or were lost.
-    Retry {
-        ids: Vec<String>,
+    #[serde(rename = "retry")] Retry {
+        #[serde(rename = "ids")] ids: Vec<String>,
     },
     /// Set the priority of a job, or of a task's job.
-    Prioritise {
-        id: String,
-        priority: i32,
+    #[serde(rename = "prioritise")] Prioritise {
+        #[serde(rename = "id")] id: String,
+        #[serde(rename = "priority")] priority: i32,
     },
     /// Start no new task, or start them again.
-    Pause {
-        paused: bool,
+    #[serde(rename = "pause")] Pause {
+        #[serde(rename = "paused")] paused: bool,
     },
     /// Ask for more executors.
-    Request {
-        count: u32,
-        gpus: Option<u32>,
+    #[serde(rename = "request")] Request {
+        #[serde(rename = "count")] count: u32,
+        #[serde(rename = "gpus")] gpus: Option<u32>,
     },
     /// Set how many executors are wanted.
-    Target {
-        count: u32,
+    #[serde(rename = "target")] Target {
+        #[serde(rename = "count")] count: u32,
     },
     /// End executors. Without `force`, refused if tasks would die. Without `replace`, lowers the target.
-    Kill {
-        ids: Vec<String>,
-        #[serde(default)]
-        force: bool,
-        #[serde(default)]
-        replace: bool,
+    #[serde(rename = "kill")] Kill {
+        #[serde(rename = "ids")] ids: Vec<String>,
+        #[serde(rename = "force", default)] force: bool,
+        #[serde(rename = "replace", default)] replace: bool,
     },
     /// Let executors finish their tasks and exit. Lowers the target.
-    Drain {
-        ids: Vec<String>,
+    #[serde(rename = "drain")] Drain {
+        #[serde(rename = "ids")] ids: Vec<String>,
     },
     /// Take requests back. Lowers the target.
-    Withdraw {
-        ids: Vec<String>,
+    #[serde(rename = "withdraw")] Withdraw {
+        #[serde(rename = "ids")] ids: Vec<String>,
     },
     /// Stop the core and its executors. Without `force`, refused while tasks run.
-    Stop {
-        #[serde(default)]
-        force: bool,
+    #[serde(rename = "stop")] Stop {
+        #[serde(rename = "force", default)] force: bool,
     },
     /// End the core's process alone. Executors and tasks carry on, for the next core.
-    Leave,
+    #[serde(rename = "leave")] Leave,
     /// Steer the viewing of Spark. Changes nothing outside the viewer, and a core refuses it.
-    #[serde(skip)]
-    View(ViewCommand),
+    #[serde(skip)] View(ViewCommand),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,49 +75,52 @@ pub enum ViewCommand {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
 pub struct Reply {
     /// What was done, in plain words.
-    pub message: String,
+    #[serde(rename = "message")] pub message: String,
     /// The job or the requests that were made.
-    pub ids: Vec<String>,
+    #[serde(rename = "ids")] pub ids: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[rustfmt::skip]
 pub struct Submission {
-    pub program: Program,
-    pub name: Option<String>,
+    #[serde(rename = "program")] pub program: Program,
+    #[serde(rename = "name")] pub name: Option<String>,
     /// Amounts by resource name. A name left out takes `task.resource.NAME.amount`.
-    pub resources: BTreeMap<String, Amount>,
-    pub cpus: Option<Cores>,
-    pub array: Option<Indices>,
+    #[serde(rename = "resources")] pub resources: BTreeMap<String, Amount>,
+    #[serde(rename = "cpus")] pub cpus: Option<Cores>,
+    #[serde(rename = "array")] pub array: Option<Indices>,
     /// One task for each.
-    pub lines: Option<Vec<String>>,
+    #[serde(rename = "lines")] pub lines: Option<Vec<String>>,
     /// Higher goes first.
-    pub priority: i32,
+    #[serde(rename = "priority")] pub priority: i32,
     /// Jobs or tasks that must succeed first.
-    pub after: Vec<Subject>,
+    #[serde(rename = "after")] pub after: Vec<TaskSelector>,
     /// How many times a task that fails is run again.
-    pub retries: u32,
-    pub time_limit_ms: Option<u64>,
+    #[serde(rename = "retries")] pub retries: u32,
+    #[serde(rename = "time_limit_ms")] pub time_limit_ms: Option<u64>,
     /// Queue it though nothing could ever run it.
-    pub force: bool,
+    #[serde(rename = "force")] pub force: bool,
     /// Settings that the submitter gave. The core refuses if its own differ.
-    pub settings: BTreeMap<String, String>,
+    #[serde(rename = "settings")] pub settings: BTreeMap<String, String>,
 }
 
 /// What to run, and in what surroundings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[rustfmt::skip]
 pub struct Program {
     /// The command and its arguments. No shell reads them.
-    pub args: Vec<OsText>,
-    pub directory: Option<OsText>,
+    #[serde(rename = "args")] pub args: Vec<OsText>,
+    #[serde(rename = "directory")] pub directory: Option<OsText>,
     /// The submitter's environment, as `NAME=value`. Not used inside containers.
-    pub inherited: Vec<OsText>,
+    #[serde(rename = "inherited")] pub inherited: Vec<OsText>,
     /// The variables named with `--env`, as `NAME=value`.
-    pub env: Vec<OsText>,
-    pub umask: Option<u32>,
+    #[serde(rename = "env")] pub env: Vec<OsText>,
+    #[serde(rename = "umask")] pub umask: Option<u32>,
 }
 
 impl Program {

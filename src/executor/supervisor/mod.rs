@@ -1,4 +1,4 @@
-//! The keeper: a small process that runs one task at a time and outlasts all of its processes.
+//! The supervisor: a small process that runs one task at a time and outlasts all of its processes.
 //!
 //! It is a subreaper, so every orphan of its task becomes its child, whatever session or group the
 //! orphan moved to. "No child is left" therefore means that the task's addresses are free. If its
@@ -20,9 +20,10 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, getpid, kill_process, set_ch
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 
+use crate::api::Program;
 use crate::channel;
+use crate::link::{Cause, End, Launch, Relay, Terms};
 use crate::process::{Caught, Clearing, GLANCE, Signal, Table, signal_pipe};
-use crate::wire::{Cause, End, Launch, Program, Relay, Terms};
 use output::Plumbing;
 pub use output::open_log;
 
@@ -38,19 +39,19 @@ pub enum Setting {
     /// The task's output goes to logs in this folder. In a container, the task gets the container's
     /// directory and environment.
     Logged { folder: PathBuf, container: bool },
-    /// The task shares the input, output and process group of the `run` that forked the keeper.
+    /// The task shares the input, output and process group of the `run` that forked the supervisor.
     Caller { group: i32 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ToKeeper {
+pub enum ToSupervisor {
     Run(Box<Order>),
     Stop,
     Relay(Relay),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum FromKeeper {
+pub enum FromSupervisor {
     Ended(End),
     /// A relayed task has new output.
     Wrote,
@@ -63,7 +64,7 @@ const SIGNAL_LAG: Duration = Duration::from_millis(50);
 /// Large enough that the allocator maps it, so only the pages that are used cost anything.
 const BUFFER: usize = 1 << 18;
 
-struct Keeper {
+struct Supervisor {
     owner: UnixStream,
     unread: Vec<u8>,
     signals: UnixStream,
@@ -79,33 +80,34 @@ pub fn keep(owner: UnixStream, endings: &[i32], expected: Option<&Program>) -> i
     set_child_subreaper(Some(getpid()))?;
     let signals = signal_pipe(&[endings, &[libc::SIGCHLD]].concat())?;
     let prepared = expected.and_then(|program| spawn::Prepared::new(to_raw_value(program).ok()?.into(), false).ok());
-    let mut keeper = Keeper { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; BUFFER], prepared };
-    while keeper.quitting.is_none() {
-        match keeper.message()? {
-            Some(ToKeeper::Run(order)) => {
-                let end = keeper.run(&order)?;
-                keeper.say(&FromKeeper::Ended(end));
+    let mut supervisor =
+        Supervisor { owner, unread: Vec::new(), signals, quitting: None, buffer: vec![0; BUFFER], prepared };
+    while supervisor.quitting.is_none() {
+        match supervisor.message()? {
+            Some(ToSupervisor::Run(order)) => {
+                let end = supervisor.run(&order)?;
+                supervisor.say(&FromSupervisor::Ended(end));
                 if matches!(order.setting, Setting::Caller { .. }) {
                     break;
                 }
             }
             // Meant for a task that has just ended.
             Some(_) => {}
-            None => keeper.wait(&mut Plumbing::default(), None)?,
+            None => supervisor.wait(&mut Plumbing::default(), None)?,
         }
     }
     Ok(())
 }
 
-impl Keeper {
-    fn message(&mut self) -> io::Result<Option<ToKeeper>> {
+impl Supervisor {
+    fn message(&mut self) -> io::Result<Option<ToSupervisor>> {
         let Some(end) = memchr::memchr(b'\n', &self.unread) else { return Ok(None) };
         let message = serde_json::from_slice(&self.unread[..end])?;
         self.unread.drain(..=end);
         Ok(Some(message))
     }
 
-    fn say(&mut self, message: &FromKeeper) {
+    fn say(&mut self, message: &FromSupervisor) {
         // An owner that is gone shows as the end of its input.
         let _ = channel::line(message).and_then(|line| self.owner.write_all(&line));
     }
@@ -151,14 +153,14 @@ impl Keeper {
 
     fn run(&mut self, order: &Order) -> io::Result<End> {
         let began = Instant::now();
-        let (code, cause, log_fault) = match spawn::start(order, &mut self.prepared) {
+        let (code, cause, log_error) = match spawn::start(order, &mut self.prepared) {
             Ok((child, mut plumbing)) => {
                 let (code, cause) = self.supervise(order, child, &mut plumbing)?;
                 (code, cause, plumbing.finish(&mut self.buffer))
             }
             Err((code, why)) => (code, Cause::NotStarted(why), None),
         };
-        Ok(End { run: order.launch.run.clone(), lasted_ms: began.elapsed().as_millis() as u64, code, cause, log_fault })
+        Ok(End { run: order.launch.run.clone(), lasted_ms: began.elapsed().as_millis() as u64, code, cause, log_error })
     }
 
     fn supervise(&mut self, order: &Order, child: Pid, plumbing: &mut Plumbing) -> io::Result<(i32, Cause)> {
@@ -168,13 +170,13 @@ impl Keeper {
             let mut stop = deadline.is_some_and(|deadline| Instant::now() >= deadline).then_some(Cause::TimeLimit);
             while let Some(message) = self.message()? {
                 match message {
-                    ToKeeper::Stop => stop = Some(Cause::Stopped),
+                    ToSupervisor::Stop => stop = Some(Cause::Stopped),
                     // The child is not reaped yet, so its pid is still its own.
-                    ToKeeper::Relay(Relay::Signal(number)) if status.is_none() => {
+                    ToSupervisor::Relay(Relay::Signal(number)) if status.is_none() => {
                         Signal::from_named_raw(number).into_iter().for_each(|signal| _ = kill_process(child, signal));
                     }
-                    ToKeeper::Relay(relay) => plumbing.relay(relay).iter().for_each(|news| self.say(news)),
-                    ToKeeper::Run(_) => {}
+                    ToSupervisor::Relay(relay) => plumbing.relay(relay).iter().for_each(|news| self.say(news)),
+                    ToSupervisor::Run(_) => {}
                 }
             }
             if status.is_none() {

@@ -1,0 +1,53 @@
+//! How many tasks are in each state.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TaskState;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
+pub struct Counts {
+    #[serde(rename = "pending")] pub pending: u64,
+    #[serde(rename = "running")] pub running: u64,
+    #[serde(rename = "succeeded")] pub succeeded: u64,
+    #[serde(rename = "failed")] pub failed: u64,
+    #[serde(rename = "cancelled")] pub cancelled: u64,
+    #[serde(rename = "lost")] pub lost: u64,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: TaskState) -> &mut u64 {
+        match state {
+            TaskState::Pending => &mut self.pending,
+            TaskState::Running => &mut self.running,
+            TaskState::Succeeded => &mut self.succeeded,
+            TaskState::Failed => &mut self.failed,
+            TaskState::Cancelled => &mut self.cancelled,
+            TaskState::Lost => &mut self.lost,
+        }
+    }
+
+    pub fn get(mut self, state: TaskState) -> u64 {
+        *self.of(state)
+    }
+
+    pub fn unfinished(self) -> u64 {
+        self.pending + self.running
+    }
+
+    /// Ended in any way but success.
+    pub fn unsuccessful(self) -> u64 {
+        self.failed + self.cancelled + self.lost
+    }
+
+    pub fn total(self) -> u64 {
+        self.unfinished() + self.succeeded + self.unsuccessful()
+    }
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        TaskState::ALL.iter().for_each(|&state| *self.of(state) += other.get(state));
+    }
+}

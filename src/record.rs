@@ -1,0 +1,192 @@
+//! What passes between the scheduler and the store. These are the stored format: a field may be
+//! added with a default, and any other change needs a migration.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Address, Counts, EventView, ExecutorId, Indices, JobId, Needs, ProcessId, Resources, Run, Shape, TaskId,
+    TaskSelector, TaskState, Time,
+};
+
+/// GPU seconds, weighted by share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct GpuTime {
+    #[serde(rename = "held")] pub held: f64,
+    /// `None` until there is telemetry.
+    #[serde(rename = "used")] pub used: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct Meta {
+    #[serde(rename = "last_job")] pub last_job: u64,
+    #[serde(rename = "last_executor")] pub last_executor: u64,
+    /// `None` after a clean stop: the next core takes it from its settings.
+    #[serde(rename = "target")] pub target: Option<u32>,
+    /// What the operator asked for while dynamic allocation is on.
+    #[serde(rename = "floor")] pub floor: u32,
+    #[serde(rename = "paused")] pub paused: bool,
+    #[serde(rename = "counts")] pub counts: Counts,
+    #[serde(rename = "gpu_time")] pub gpu_time: GpuTime,
+    /// GPU seconds of the executors that are gone.
+    #[serde(rename = "owned")] pub owned: f64,
+    #[serde(rename = "saved_at")] pub saved_at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct JobRecord {
+    #[serde(rename = "id")] pub id: JobId,
+    #[serde(rename = "name")] pub name: String,
+    #[serde(rename = "command")] pub command: String,
+    #[serde(rename = "needs")] pub needs: Needs,
+    #[serde(rename = "time_limit")] pub time_limit: Option<Duration>,
+    #[serde(rename = "priority")] pub priority: i32,
+    #[serde(rename = "retries")] pub retries: u32,
+    #[serde(rename = "after")] pub after: Vec<TaskSelector>,
+    /// The supervisor of the `run` that it belongs to.
+    #[serde(rename = "caller")] pub caller: Option<ProcessId>,
+    #[serde(rename = "submitted_at")] pub submitted_at: Time,
+    #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
+    #[serde(rename = "counts")] pub counts: Counts,
+    #[serde(rename = "gpu_time")] pub gpu_time: GpuTime,
+}
+
+/// A job with everything that has happened to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobHistory {
+    pub record: JobRecord,
+    pub indices: Indices,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// An attempt ended, or tasks that were not running changed state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct Outcome {
+    #[serde(rename = "job")] pub job: JobId,
+    #[serde(rename = "indices")] pub indices: Indices,
+    /// `Pending` for a retry by hand.
+    #[serde(rename = "state")] pub state: TaskState,
+    /// It was queued again all the same.
+    #[serde(rename = "again")] pub again: bool,
+    #[serde(rename = "at")] pub at: Time,
+    #[serde(rename = "reason")] pub reason: Option<String>,
+    #[serde(rename = "attempt")] pub attempt: Option<Attempt>,
+}
+
+impl Outcome {
+    /// One that is no attempt's end.
+    pub fn of_many(job: JobId, indices: Indices, state: TaskState, at: Time, reason: Option<String>) -> Self {
+        Self { job, indices, state, again: false, at, reason, attempt: None }
+    }
+
+    /// The state that it leaves its tasks in.
+    pub fn leaves(&self) -> TaskState {
+        if self.again { TaskState::Pending } else { self.state }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct Attempt {
+    #[serde(rename = "number")] pub number: u32,
+    #[serde(rename = "executor")] pub executor: ExecutorId,
+    #[serde(rename = "addresses")] pub addresses: Resources,
+    #[serde(rename = "started")] pub started: Time,
+    #[serde(rename = "exit_code")] pub exit_code: Option<i32>,
+}
+
+/// A running task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct Assignment {
+    #[serde(rename = "run")] pub run: Run,
+    #[serde(rename = "executor")] pub executor: ExecutorId,
+    /// Set once it has been told to stop: the state that it will end in, and why.
+    #[serde(rename = "stopping")] pub stopping: Option<(TaskState, String)>,
+}
+
+/// Who started an executor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub enum ExecutorOrigin {
+    #[serde(rename = "Local")] Local,
+    #[serde(rename = "Cluster")] Cluster,
+    #[serde(rename = "ByHand")] Manual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub enum Phase {
+    /// Not put to the manager yet.
+    #[serde(rename = "Wanted")] Wanted,
+    /// Put to the manager, which has not answered.
+    #[serde(rename = "Asking")] Asking,
+    #[serde(rename = "Asked")] Asked,
+    #[serde(rename = "Live")] Live,
+    #[serde(rename = "Gone")] Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub enum Leaving {
+    /// Goes when it has no task, and is replaced.
+    #[serde(rename = "Outdated")] Outdated,
+    /// Goes when it has no task, and lowers the target then.
+    #[serde(rename = "Drained")] Drained,
+    /// Has no task, and has been told to go.
+    #[serde(rename = "Dismissed")] Dismissed,
+    #[serde(rename = "Killed")] Killed,
+}
+
+/// A request, and the executor that it becomes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct ExecutorRecord {
+    #[serde(rename = "id")] pub id: ExecutorId,
+    #[serde(rename = "tie")] pub launched_by: ExecutorOrigin,
+    #[serde(rename = "phase")] pub phase: Phase,
+    #[serde(rename = "leaving")] pub leaving: Option<Leaving>,
+    #[serde(rename = "shape")] pub shape: Shape,
+    #[serde(rename = "host")] pub host: String,
+    #[serde(rename = "pid")] pub pid: Option<u32>,
+    #[serde(rename = "nonce")] pub nonce: Option<String>,
+    #[serde(rename = "origin")] pub origin: Option<String>,
+    #[serde(rename = "resources")] pub resources: Resources,
+    #[serde(rename = "cards")] pub cards: BTreeMap<Address, String>,
+    #[serde(rename = "isolated")] pub isolated: bool,
+    #[serde(rename = "requested_at")] pub requested_at: Time,
+    #[serde(rename = "started_at")] pub started_at: Option<Time>,
+    #[serde(rename = "expires_at")] pub expires_at: Option<Time>,
+    #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
+    #[serde(rename = "reason")] pub reason: Option<String>,
+}
+
+/// What one transaction writes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Changes {
+    pub meta: Meta,
+    pub jobs: Vec<JobRecord>,
+    pub outcomes: Vec<Outcome>,
+    /// `None` for a task that no longer runs.
+    pub holdings: Vec<(TaskId, Option<Assignment>)>,
+    pub executors: Vec<ExecutorRecord>,
+    pub events: Vec<EventView>,
+}
+
+/// What a starting core reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    pub meta: Meta,
+    /// The unfinished ones, and the unsuccessful ones that those follow.
+    pub jobs: Vec<JobHistory>,
+    pub holdings: Vec<Assignment>,
+    /// Those not gone, and the latest that are.
+    pub executors: Vec<ExecutorRecord>,
+    pub events: Vec<EventView>,
+}
