@@ -106,6 +106,9 @@ pub struct Submission {
     #[serde(rename = "force")] pub force: bool,
     /// Settings that the submitter gave. The core refuses if its own differ.
     #[serde(rename = "settings")] pub settings: BTreeMap<String, String>,
+    /// Makes it safe to send the submission again: the same key gives the first job's id, and queues nothing. At most
+    /// 128 bytes.
+    #[serde(rename = "key", skip_serializing_if = "Option::is_none")] pub key: Option<String>,
 }
 
 /// What to run, and in what surroundings.

@@ -10,6 +10,8 @@ pub const PROGRAM: usize = 2 * MIB;
 pub const ARGUMENT: usize = 128 * 1024 - 64;
 /// A job's name, in bytes.
 pub const NAME: usize = 256;
+/// A submission's key, in bytes.
+pub const KEY: usize = 128;
 /// Dependencies of one job.
 pub const DEPENDENCIES: usize = 10_000;
 pub const RETRIES: u32 = 1000;

@@ -72,6 +72,8 @@ pub struct LogChunk {
     pub bytes: Vec<u8>,
     /// The task has ended and these are the log's last bytes.
     pub complete: bool,
+    /// Why some of the task's output is missing from the log, if any is.
+    pub incomplete: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -182,5 +184,7 @@ pub struct Logged {
 pub const OFFSET_HEADER: &str = "gpudeck-offset";
 /// On a log's response: `true` if the task has ended and these are its last bytes.
 pub const COMPLETE_HEADER: &str = "gpudeck-complete";
+/// On a log's response, if some of the task's output is missing: why, percent-encoded.
+pub const INCOMPLETE_HEADER: &str = "gpudeck-incomplete";
 /// On a request: treat it as a viewer's, whoever sends it.
 pub const READ_ONLY_HEADER: &str = "gpudeck-read-only";

@@ -17,6 +17,7 @@ use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::access::{Door, Need, Who, gate};
@@ -24,14 +25,17 @@ use super::feed::Feeds;
 use super::queries::Queries;
 use super::{executors, waiters};
 use crate::api::{
-    COMPLETE_HEADER, Details, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection, SettingView, Status,
-    Timeline, TimelineQuery, limits,
+    COMPLETE_HEADER, Details, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection,
+    SettingView, Status, Timeline, TimelineQuery, limits,
 };
 use crate::channel;
 use crate::link::Briefing;
 use crate::mirror::alerts::{Patience, alerts};
 use crate::model::{Error, ErrorKind, Stream};
 use crate::report;
+
+/// What a header's text can't hold as it is, besides bytes outside ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 pub struct Api {
     pub queries: Queries,
@@ -124,8 +128,9 @@ async fn details(State(api): Shared, Path(id): Path<String>) -> Answer<Details> 
 
 async fn log(State(api): Shared, query: Asked<LogQuery>) -> Result<Response, Error> {
     let chunk = api.queries.log(api.logs.clone(), query?.0).await?;
-    Ok(([(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())], chunk.bytes)
-        .into_response())
+    let position = [(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())];
+    let incomplete = chunk.incomplete.map(|why| [(INCOMPLETE_HEADER, utf8_percent_encode(&why, ESCAPED).to_string())]);
+    Ok((position, incomplete, chunk.bytes).into_response())
 }
 
 async fn logged(State(api): Shared, Path((job, stream)): Path<(String, String)>) -> Answer<Logged> {

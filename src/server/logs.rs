@@ -80,5 +80,5 @@ fn piece(paths: impl Iterator<Item = PathBuf>, offset: Option<u64>, limit: u64) 
         }
         (skip, rest) = (skip.saturating_sub(size), later);
     }
-    Ok(LogChunk { offset, complete: offset + bytes.len() as u64 == size, bytes })
+    Ok(LogChunk { offset, complete: offset + bytes.len() as u64 == size, bytes, incomplete: None })
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
 use reqwest::header::{CONNECTION, UPGRADE};
 use reqwest::{Certificate, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
@@ -14,8 +15,8 @@ use tokio_util::io::StreamReader;
 
 use super::{Answer, Source};
 use crate::api::{
-    COMPLETE_HEADER, Command, Details, Frame, LogChunk, LogQuery, OFFSET_HEADER, READ_ONLY_HEADER, Reply, Selection,
-    SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
+    COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogChunk, LogQuery, OFFSET_HEADER, READ_ONLY_HEADER,
+    Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
 };
 use crate::channel::{self, Inbox, Outbox};
 use crate::config::{Home, SocketPath};
@@ -202,7 +203,9 @@ impl Source for Client {
             let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
             let offset = header(OFFSET_HEADER).and_then(|offset| offset.parse().ok()).unwrap_or_default();
             let complete = header(COMPLETE_HEADER) == Some("true");
-            Ok(LogChunk { offset, complete, bytes: response.bytes().await.map_err(|error| self.error(error))?.into() })
+            let incomplete = header(INCOMPLETE_HEADER).map(|why| percent_decode_str(why).decode_utf8_lossy().into());
+            let bytes = response.bytes().await.map_err(|error| self.error(error))?.into();
+            Ok(LogChunk { offset, bytes, complete, incomplete })
         };
         read.boxed()
     }

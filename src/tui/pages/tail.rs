@@ -89,7 +89,7 @@ mod tests {
     fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Tail {
         let mut tail = Tail::default();
         for piece in pieces {
-            tail.take(&LogChunk { offset: tail.end, bytes: piece.into(), complete: false });
+            tail.take(&LogChunk { offset: tail.end, bytes: piece.into(), ..LogChunk::default() });
         }
         tail
     }
