@@ -10,7 +10,7 @@ use super::out::{self, Format};
 use super::{Context, Outcome, block_on};
 use crate::api::{Command, Selection};
 use crate::config::Home;
-use crate::executor::{self, Joined, Remote};
+use crate::executor::{self, Remote, Setup};
 use crate::model::{Error, ExecutorId, Role, TaskState};
 use crate::source::Source;
 use crate::{process, report};
@@ -128,12 +128,12 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
         ExecutorAction::Withdraw { ids } => block_on(context.order(Command::Withdraw { ids })),
         ExecutorAction::List { format } => block_on(list(format, context)),
         ExecutorAction::Start(args) => block_on(async { serve(join(args, context).await?).await }),
-        ExecutorAction::Local { id, state } => block_on(async { serve(Joined::local(id, Home::at(&state))?).await }),
+        ExecutorAction::Local { id, state } => block_on(async { serve(Setup::local(id, Home::at(&state))?).await }),
         ExecutorAction::Supervisor => {
             process::take_name("gpudeck-super");
             let endings = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
             process::take_input()
-                .and_then(|owner| executor::supervisor::keep(owner, &endings, None))
+                .and_then(|owner| executor::supervisor::serve(owner, &endings, None))
                 .map_err(Error::failed)?;
             Ok(0)
         }
@@ -163,7 +163,7 @@ async fn list(format: Format, context: &Context) -> Outcome {
     Ok(0)
 }
 
-async fn join(args: StartArgs, context: &Context) -> Result<Joined, Error> {
+async fn join(args: StartArgs, context: &Context) -> Result<Setup, Error> {
     let StartArgs { resources_file, host, lifetime, log_dir, isolated, container, request } = args;
     if context.connect.is_none() {
         return Err(Error::refused("give --connect URL; `gpudeck core status` shows it when core.listen is set"));
@@ -171,11 +171,11 @@ async fn join(args: StartArgs, context: &Context) -> Result<Joined, Error> {
     // A manager's executor may share the core's home, and must not read its settings a second time.
     let settings = if request.is_some() { context.flag_settings()? } else { context.config()?.given() };
     let flags = Remote { request, settings, resources_file, host, lifetime, isolated, container, log_dir };
-    Joined::remote(context.client(Role::Executor)?, flags).await
+    Setup::remote(context.client(Role::Executor)?, flags).await
 }
 
-async fn serve(joined: Joined) -> Outcome {
+async fn serve(setup: Setup) -> Outcome {
     super::keep_a_log();
     process::take_name("gpudeck-exec");
-    executor::serve(joined).await.map(|()| 0)
+    executor::serve(setup).await.map(|()| 0)
 }

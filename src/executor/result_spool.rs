@@ -5,11 +5,14 @@ use std::path::Path;
 
 use crate::link::End;
 
-/// Says whether they are safe.
-pub fn write<'a>(path: &Path, results: impl Iterator<Item = &'a End>) -> bool {
+/// Says whether the results are safe. With no results, the file is removed.
+pub fn write(path: &Path, results: &[End]) -> bool {
     let save = || -> io::Result<()> {
+        if results.is_empty() {
+            return std::fs::remove_file(path).or(Ok(()));
+        }
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(&serde_json::to_vec(&results.collect::<Vec<&End>>())?)?;
+        file.write_all(&serde_json::to_vec(results)?)?;
         file.as_file().sync_data()?;
         file.persist(path).map(drop).map_err(|failed| failed.error)
     };

@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 
 use super::relay::{self, Elsewhere};
 use super::result_spool;
-use super::supervisor::{self, FromSupervisor, Order, Setting, ToSupervisor};
+use super::supervisor::{self, FromSupervisor, Mode, Order, ToSupervisor};
 use crate::api::{Program, Submission};
 use crate::channel::{self, Inbox, Outbox};
 use crate::config::Home;
@@ -48,7 +48,7 @@ fn fork_supervisor(program: &Program) -> io::Result<(Pid, UnixStream)> {
     drop(ours);
     // Out of the caller's group, so that it survives whatever is sent to that.
     let alone = setpgid(None, None).map_err(io::Error::from);
-    let kept = alone.and_then(|()| supervisor::keep(theirs, &[libc::SIGTERM], Some(program)));
+    let kept = alone.and_then(|()| supervisor::serve(theirs, &[libc::SIGTERM], Some(program)));
     // SAFETY: ends the copy without running the exit handlers that belong to the original.
     unsafe { libc::_exit(kept.is_err().into()) }
 }
@@ -139,7 +139,7 @@ impl Caller<'_> {
                     Ok(FromSupervisor::Ended(end)) => return Ok(self.report(end).await),
                     Ok(_) => {}
                     // The core clears what is left, by the mark in its environment.
-                    Err(_) => return Err(Error::failed("the task's keeper was killed")),
+                    Err(_) => return Err(Error::failed("the task's supervisor was killed")),
                 },
                 Some(caught) = caught => self.forward(caught),
                 Some(bytes) = typed => self.relay(bytes),
@@ -183,8 +183,8 @@ impl Caller<'_> {
                 (self.call.task, self.here) = (Some(launch.run.task), Some(result_spool));
                 // SAFETY: it only returns a number. That is 0, which rustix won't have, where the
                 // group's leader is outside this pid namespace; the command then gets its own group.
-                let setting = Setting::Caller { group: unsafe { libc::getpgrp() } };
-                self.supervisor.1.send(ToSupervisor::Run(Order { launch: *launch, terms, setting }.into()));
+                let mode = Mode::Caller { group: unsafe { libc::getpgrp() } };
+                self.supervisor.1.send(ToSupervisor::Run(Order { launch: *launch, terms, mode }.into()));
             }
             // The supervisor decides when a command on this host is over.
             _ if self.here.is_some() => {}
@@ -249,7 +249,7 @@ impl Caller<'_> {
             verdict = tokio::time::timeout(Duration::from_secs(5), answer).await.ok().flatten();
         }
         if let (None, Some(result_spool)) = (&verdict, &self.here) {
-            result_spool::write(result_spool, [&end].into_iter());
+            result_spool::write(result_spool, std::slice::from_ref(&end));
         }
         let reason = match end.cause {
             Cause::Exit | Cause::Signal(_) => None,

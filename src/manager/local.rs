@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{AllocationReport, AllocationState, AskError, Context, Manager};
 use crate::model::{ExecutorId, Promise, Shape};
-use crate::process::{self, Clearing, GUARD, Signal};
+use crate::process::{self, GUARD, Signal, Termination};
 
 pub struct Local {
     context: Context,
@@ -18,12 +18,12 @@ pub struct Local {
     state: PathBuf,
     grace: Duration,
     children: BTreeMap<ExecutorId, Child>,
-    clearings: BTreeMap<ExecutorId, Clearing>,
+    terminations: BTreeMap<ExecutorId, Termination>,
 }
 
 impl Local {
     pub fn new(context: Context, state: PathBuf, grace: Duration) -> Self {
-        Self { context, state, grace, children: BTreeMap::new(), clearings: BTreeMap::new() }
+        Self { context, state, grace, children: BTreeMap::new(), terminations: BTreeMap::new() }
     }
 }
 
@@ -58,36 +58,33 @@ impl Manager for Local {
             return child.kill().map_err(|error| error.to_string());
         }
         let name = self.context.name(id);
-        let leader = process::remains(&name).remove(&name).and_then(|remains| remains.leader);
+        let leader = process::by_holder(&name).remove(&name).and_then(|processes| processes.leader);
         leader.iter().for_each(|leader| process::signal(leader, Signal::KILL));
         Ok(())
     }
 
     fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
-        let mut standings: BTreeMap<ExecutorId, AllocationState> = BTreeMap::new();
+        let mut states: BTreeMap<ExecutorId, AllocationState> = BTreeMap::new();
         for (&id, child) in &mut self.children {
             let status = child.try_wait().map_err(|error| error.to_string())?;
-            standings.insert(
+            states.insert(
                 id,
                 status.map_or(AllocationState::Granted, |status| {
                     AllocationState::Ended(format!("its process ended with {status}"))
                 }),
             );
         }
-        for (name, remains) in process::remains(&self.context.prefix) {
+        for (name, processes) in process::by_holder(&self.context.prefix) {
             let Some(id) = self.context.id_in(&name) else { continue };
-            if !remains.guarded {
-                self.clearings.entry(id).or_insert_with(|| Clearing::new(self.grace)).press(|| remains.tasks);
+            if !processes.guarded {
+                self.terminations.entry(id).or_insert_with(|| Termination::new(self.grace)).advance(|| processes.tasks);
             }
-            standings.insert(id, AllocationState::Granted);
+            states.insert(id, AllocationState::Granted);
         }
-        let lives = |id: &ExecutorId| standings.get(id) == Some(&AllocationState::Granted);
+        let lives = |id: &ExecutorId| states.get(id) == Some(&AllocationState::Granted);
         self.children.retain(|id, _| lives(id));
-        self.clearings.retain(|id, _| lives(id));
-        Ok(standings
-            .into_iter()
-            .map(|(id, standing)| AllocationReport { id, origin: "local".into(), standing })
-            .collect())
+        self.terminations.retain(|id, _| lives(id));
+        Ok(states.into_iter().map(|(id, standing)| AllocationReport { id, origin: "local".into(), standing }).collect())
     }
 
     fn close(&mut self) -> Result<(), String> {

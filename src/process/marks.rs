@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Clearing, Table, id_of, stat};
+use super::{Table, Termination, id_of, stat};
 use crate::model::ProcessId;
 
 /// On a task's processes: the executor or the `run` that started them.
@@ -37,7 +37,7 @@ pub fn task_of(pid: u32, prefix: &str) -> Option<String> {
 
 /// What is alive of one holder.
 #[derive(Debug, Default)]
-pub struct Remains {
+pub struct HolderProcesses {
     /// The executor itself.
     pub leader: Option<ProcessId>,
     pub guarded: bool,
@@ -46,16 +46,16 @@ pub struct Remains {
 }
 
 /// By holder, for each whose name starts with `prefix`.
-pub fn remains(prefix: &str) -> BTreeMap<String, Remains> {
+pub fn by_holder(prefix: &str) -> BTreeMap<String, HolderProcesses> {
     let table = Table::read();
-    let (mut all, mut roots) = (BTreeMap::<String, Remains>::new(), BTreeMap::<String, Vec<_>>::new());
+    let (mut all, mut roots) = (BTreeMap::<String, HolderProcesses>::new(), BTreeMap::<String, Vec<_>>::new());
     for process in table.0.values().flatten() {
         let environment = environment(process.pid);
         let mark = |name: &str| value(&environment, name).filter(|holder| holder.starts_with(prefix));
         if let Some(holder) = mark(GUARD) {
-            let remains = all.entry(holder).or_default();
-            remains.guarded = true;
-            remains.leader = remains.leader.take().or((process.pid == process.session).then(|| id_of(process)));
+            let processes = all.entry(holder).or_default();
+            processes.guarded = true;
+            processes.leader = processes.leader.take().or((process.pid == process.session).then(|| id_of(process)));
         } else if let Some(holder) = mark(HOLDER) {
             roots.entry(holder).or_default().push(process);
         }
@@ -66,5 +66,6 @@ pub fn remains(prefix: &str) -> BTreeMap<String, Remains> {
 
 /// Blocks until no process with this holder's mark is left.
 pub fn sweep(holder: &str, grace: Duration) {
-    Clearing::new(grace).finish(|| remains(holder).remove(holder).map(|remains| remains.tasks).unwrap_or_default());
+    Termination::new(grace)
+        .finish(|| by_holder(holder).remove(holder).map(|processes| processes.tasks).unwrap_or_default());
 }

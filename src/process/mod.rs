@@ -14,13 +14,15 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open, pidfd_send_signal};
 
 pub use daemon::{detached, myself, take_input, take_name};
-pub use marks::{GUARD, HOLDER, Remains, TASK, remains, sweep, task_of, variable};
+pub use marks::{GUARD, HOLDER, HolderProcesses, TASK, by_holder, sweep, task_of, variable};
 pub use signals::{Caught, signal_pipe};
 
 use crate::model::ProcessId;
 
 /// How often to look again while waiting for processes to go.
-pub const GLANCE: Duration = Duration::from_millis(20);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The name that the core still uses.
+pub const GLANCE: Duration = POLL_INTERVAL;
 
 static BOOT: LazyLock<String> = LazyLock::new(|| procfs::sys::kernel::random::boot_id().unwrap_or_default());
 
@@ -97,18 +99,18 @@ impl Table {
 
 /// The way to stop processes: SIGTERM once, and SIGKILL from the end of the grace on.
 #[derive(Debug)]
-pub struct Clearing {
+pub struct Termination {
     kill_at: Instant,
     warned: bool,
 }
 
-impl Clearing {
+impl Termination {
     pub fn new(grace: Duration) -> Self {
         Self { kill_at: Instant::now() + grace, warned: false }
     }
 
     /// Call until there are no victims. They are looked for only when there is something to send.
-    pub fn press(&mut self, victims: impl FnOnce() -> Vec<ProcessId>) {
+    pub fn advance(&mut self, victims: impl FnOnce() -> Vec<ProcessId>) {
         let signals: &[Signal] = match (self.warned, Instant::now() >= self.kill_at) {
             (false, _) => &[Signal::TERM, Signal::CONT],
             (true, true) => &[Signal::KILL],
@@ -121,8 +123,8 @@ impl Clearing {
     /// Blocks until there are no victims.
     pub fn finish(mut self, victims: impl Fn() -> Vec<ProcessId>) {
         while let found @ [_, ..] = victims().as_slice() {
-            self.press(|| found.to_vec());
-            std::thread::sleep(GLANCE);
+            self.advance(|| found.to_vec());
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

@@ -23,19 +23,19 @@ use serde_json::value::to_raw_value;
 use crate::api::Program;
 use crate::channel;
 use crate::link::{Cause, End, Launch, Relay, Terms};
-use crate::process::{Caught, Clearing, GLANCE, Signal, Table, signal_pipe};
-use output::Plumbing;
+use crate::process::{Caught, POLL_INTERVAL, Signal, Table, Termination, signal_pipe};
+use output::Streams;
 pub use output::open_log;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
     pub launch: Launch,
     pub terms: Terms,
-    pub setting: Setting,
+    pub mode: Mode,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Setting {
+pub enum Mode {
     /// The task's output goes to logs in this folder. In a container, the task gets the container's
     /// directory and environment.
     Logged { folder: PathBuf, container: bool },
@@ -76,7 +76,7 @@ struct Supervisor {
 
 /// Serves `owner` until that hangs up, or one of `endings` arrives. An `expected` program is
 /// prepared while it waits.
-pub fn keep(owner: UnixStream, endings: &[i32], expected: Option<&Program>) -> io::Result<()> {
+pub fn serve(owner: UnixStream, endings: &[i32], expected: Option<&Program>) -> io::Result<()> {
     set_child_subreaper(Some(getpid()))?;
     let signals = signal_pipe(&[endings, &[libc::SIGCHLD]].concat())?;
     let prepared = expected.and_then(|program| spawn::Prepared::new(to_raw_value(program).ok()?.into(), false).ok());
@@ -87,13 +87,13 @@ pub fn keep(owner: UnixStream, endings: &[i32], expected: Option<&Program>) -> i
             Some(ToSupervisor::Run(order)) => {
                 let end = supervisor.run(&order)?;
                 supervisor.say(&FromSupervisor::Ended(end));
-                if matches!(order.setting, Setting::Caller { .. }) {
+                if matches!(order.mode, Mode::Caller { .. }) {
                     break;
                 }
             }
             // Meant for a task that has just ended.
             Some(_) => {}
-            None => supervisor.wait(&mut Plumbing::default(), None)?,
+            None => supervisor.wait(&mut Streams::default(), None)?,
         }
     }
     Ok(())
@@ -113,14 +113,14 @@ impl Supervisor {
     }
 
     /// Waits for anything to happen, and takes it in.
-    fn wait(&mut self, plumbing: &mut Plumbing, timeout: Option<Duration>) -> io::Result<()> {
+    fn wait(&mut self, streams: &mut Streams, timeout: Option<Duration>) -> io::Result<()> {
         let mut waits = vec![PollFd::new(&self.signals, PollFlags::IN)];
         // A closed socket is always readable.
         waits.push(PollFd::from_borrowed_fd(
             if self.quitting.is_none() { self.owner.as_fd() } else { self.signals.as_fd() },
             PollFlags::IN,
         ));
-        waits.extend(plumbing.waits());
+        waits.extend(streams.waits());
         match poll(&mut waits, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()) {
             Ok(_) => {}
             // A signal: its byte is there to read.
@@ -140,7 +140,7 @@ impl Supervisor {
         if ready[0] {
             self.read_signals();
         }
-        plumbing.pump(&ready[2..], &mut self.buffer).iter().for_each(|news| self.say(news));
+        streams.pump(&ready[2..], &mut self.buffer).iter().for_each(|news| self.say(news));
         Ok(())
     }
 
@@ -154,18 +154,18 @@ impl Supervisor {
     fn run(&mut self, order: &Order) -> io::Result<End> {
         let began = Instant::now();
         let (code, cause, log_error) = match spawn::start(order, &mut self.prepared) {
-            Ok((child, mut plumbing)) => {
-                let (code, cause) = self.supervise(order, child, &mut plumbing)?;
-                (code, cause, plumbing.finish(&mut self.buffer))
+            Ok((child, mut streams)) => {
+                let (code, cause) = self.supervise(order, child, &mut streams)?;
+                (code, cause, streams.finish(&mut self.buffer))
             }
             Err((code, why)) => (code, Cause::NotStarted(why), None),
         };
         Ok(End { run: order.launch.run.clone(), lasted_ms: began.elapsed().as_millis() as u64, code, cause, log_error })
     }
 
-    fn supervise(&mut self, order: &Order, child: Pid, plumbing: &mut Plumbing) -> io::Result<(i32, Cause)> {
+    fn supervise(&mut self, order: &Order, child: Pid, streams: &mut Streams) -> io::Result<(i32, Cause)> {
         let deadline = order.launch.time_limit.and_then(|limit| Instant::now().checked_add(limit));
-        let (mut status, mut stopped_for, mut clearing) = (None, None, None::<Clearing>);
+        let (mut status, mut stopped_for, mut termination) = (None, None, None::<Termination>);
         loop {
             let mut stop = deadline.is_some_and(|deadline| Instant::now() >= deadline).then_some(Cause::TimeLimit);
             while let Some(message) = self.message()? {
@@ -175,7 +175,7 @@ impl Supervisor {
                     ToSupervisor::Relay(Relay::Signal(number)) if status.is_none() => {
                         Signal::from_named_raw(number).into_iter().for_each(|signal| _ = kill_process(child, signal));
                     }
-                    ToSupervisor::Relay(relay) => plumbing.relay(relay).iter().for_each(|news| self.say(news)),
+                    ToSupervisor::Relay(relay) => streams.relay(relay).iter().for_each(|news| self.say(news)),
                     ToSupervisor::Run(_) => {}
                 }
             }
@@ -183,11 +183,11 @@ impl Supervisor {
                 stopped_for = stopped_for.or(stop).or(self.quitting.map(|why| Cause::Abandoned(why.into())));
             }
             if status.is_some() || stopped_for.is_some() {
-                let clearing = clearing.get_or_insert_with(|| Clearing::new(order.terms.kill_grace));
-                clearing.press(|| Table::read().descendants(|_| false));
+                let termination = termination.get_or_insert_with(|| Termination::new(order.terms.kill_grace));
+                termination.advance(|| Table::read().descendants(|_| false));
             }
             let until_deadline = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            self.wait(plumbing, clearing.as_ref().map(|_| GLANCE).or(until_deadline))?;
+            self.wait(streams, termination.as_ref().map(|_| POLL_INTERVAL).or(until_deadline))?;
             if let (true, Some(status)) = (reap(child, &mut status)?, status) {
                 return self.account(status, stopped_for, order);
             }
@@ -197,9 +197,9 @@ impl Supervisor {
     fn account(&mut self, status: WaitStatus, stopped_for: Option<Cause>, order: &Order) -> io::Result<(i32, Cause)> {
         let signal = status.terminating_signal();
         let code = signal.map(|number| 128 + number).or(status.exit_status()).unwrap_or_default();
-        if code == 128 + libc::SIGTERM && stopped_for.is_none() && matches!(order.setting, Setting::Logged { .. }) {
+        if code == 128 + libc::SIGTERM && stopped_for.is_none() && matches!(order.mode, Mode::Logged { .. }) {
             if self.quitting.is_none() {
-                self.wait(&mut Plumbing::default(), Some(SIGNAL_LAG))?;
+                self.wait(&mut Streams::default(), Some(SIGNAL_LAG))?;
             }
             if let Some(why) = self.quitting {
                 return Ok((code, Cause::Abandoned(why.into())));

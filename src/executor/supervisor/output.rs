@@ -16,7 +16,7 @@ use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::{FromSupervisor, Order, Setting};
+use super::{FromSupervisor, Mode, Order};
 use crate::link::{Input, Relay};
 use crate::model::{LogId, Stream};
 
@@ -26,7 +26,7 @@ pub fn open_log(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-struct Tap {
+struct Capture {
     from: File,
     path: PathBuf,
     /// Opened at the first byte.
@@ -34,8 +34,8 @@ struct Tap {
 }
 
 #[derive(Default)]
-pub struct Plumbing {
-    taps: Vec<Tap>,
+pub struct Streams {
+    captures: Vec<Capture>,
     /// Where a relayed task's input goes, and what is still to go there.
     feed: Option<File>,
     unfed: Vec<u8>,
@@ -49,21 +49,21 @@ fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
     Ok(tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
 }
 
-impl Plumbing {
-    pub fn fit(command: &mut Command, order: &Order) -> io::Result<Self> {
-        let mut plumbing = Self { relay: order.launch.relay, ..Self::default() };
-        let folder = match &order.setting {
-            Setting::Logged { folder, .. } => folder,
-            Setting::Caller { group } => {
+impl Streams {
+    pub fn attach(command: &mut Command, order: &Order) -> io::Result<Self> {
+        let mut streams = Self { relay: order.launch.relay, ..Self::default() };
+        let folder = match &order.mode {
+            Mode::Logged { folder, .. } => folder,
+            Mode::Caller { group } => {
                 command.process_group(*group);
-                return Ok(plumbing);
+                return Ok(streams);
             }
         };
         let run = &order.launch.run;
-        let mut tap = |from: OwnedFd, stream: Stream| -> io::Result<()> {
+        let mut capture = |from: OwnedFd, stream: Stream| -> io::Result<()> {
             ioctl_fionbio(&from, true)?;
             let path = folder.join(LogId { task: run.task, attempt: run.attempt, stream }.file());
-            plumbing.taps.push(Tap { from: from.into(), path, log: None });
+            streams.captures.push(Capture { from: from.into(), path, log: None });
             Ok(())
         };
         if let Some(Input::Terminal { rows, columns }) = order.launch.relay {
@@ -78,22 +78,22 @@ impl Plumbing {
             };
             // SAFETY: between fork and exec it makes two system calls, and allocates nothing.
             unsafe { command.pre_exec(adopt) };
-            tap(master.try_clone()?.into(), Stream::Stdout)?;
-            plumbing.feed = Some(master);
-            return Ok(plumbing);
+            capture(master.try_clone()?.into(), Stream::Stdout)?;
+            streams.feed = Some(master);
+            return Ok(streams);
         }
         let (out, err) = (io::pipe()?, io::pipe()?);
-        tap(out.0.into(), Stream::Stdout)?;
-        tap(err.0.into(), Stream::Stderr)?;
+        capture(out.0.into(), Stream::Stdout)?;
+        capture(err.0.into(), Stream::Stderr)?;
         // A group of its own, so that a script's `kill 0` reaches only the task.
         command.stdin(Stdio::null()).stdout(out.1).stderr(err.1).process_group(0);
         if order.launch.relay.is_some() {
             let (reader, writer) = io::pipe()?;
             ioctl_fionbio(&writer, true)?;
             command.stdin(reader);
-            plumbing.feed = Some(OwnedFd::from(writer).into());
+            streams.feed = Some(OwnedFd::from(writer).into());
         }
-        Ok(plumbing)
+        Ok(streams)
     }
 
     pub fn holding(self, command: Command) -> Self {
@@ -102,18 +102,18 @@ impl Plumbing {
 
     pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
         let feed = self.feed.iter().filter(|_| !self.unfed.is_empty()).map(|feed| PollFd::new(feed, PollFlags::OUT));
-        self.taps.iter().map(|tap| PollFd::new(&tap.from, PollFlags::IN)).chain(feed)
+        self.captures.iter().map(|capture| PollFd::new(&capture.from, PollFlags::IN)).chain(feed)
     }
 
     /// Moves bytes for those of `waits` that are ready, and returns what the owner should hear.
     pub fn pump(&mut self, ready: &[bool], buffer: &mut [u8]) -> Vec<FromSupervisor> {
         let mut news = Vec::new();
-        for tap in (0..self.taps.len()).filter(|&tap| ready[tap]) {
-            if self.drain(tap, buffer) && self.relay.is_some() {
+        for capture in (0..self.captures.len()).filter(|&capture| ready[capture]) {
+            if self.drain(capture, buffer) && self.relay.is_some() {
                 news.push(FromSupervisor::Wrote);
             }
         }
-        if let (Some(true), Some(feed)) = (ready.get(self.taps.len()), &mut self.feed) {
+        if let (Some(true), Some(feed)) = (ready.get(self.captures.len()), &mut self.feed) {
             self.unfed.drain(..feed.write(&self.unfed).unwrap_or(0));
             news.extend(self.unfed.is_empty().then_some(FromSupervisor::Fed));
         }
@@ -121,8 +121,8 @@ impl Plumbing {
     }
 
     /// One read's worth. Says whether there was any.
-    fn drain(&mut self, tap: usize, buffer: &mut [u8]) -> bool {
-        let Tap { from, path, log } = &mut self.taps[tap];
+    fn drain(&mut self, capture: usize, buffer: &mut [u8]) -> bool {
+        let Capture { from, path, log } = &mut self.captures[capture];
         let count = from.read(buffer).unwrap_or(0);
         if count > 0 {
             let opened = log.take().map_or_else(|| open_log(path).and_then(|log| log.set_len(0).map(|()| log)), Ok);
@@ -146,8 +146,8 @@ impl Plumbing {
     /// Takes the last of the output, once its writers are gone. Returns why some was not logged.
     pub fn finish(mut self, buffer: &mut [u8]) -> Option<String> {
         self.command = None;
-        for tap in 0..self.taps.len() {
-            while self.drain(tap, buffer) {}
+        for capture in 0..self.captures.len() {
+            while self.drain(capture, buffer) {}
         }
         self.error
     }

@@ -14,8 +14,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::environment::Environment;
-use super::output::Plumbing;
-use super::{Order, Setting};
+use super::output::Streams;
+use super::{Mode, Order};
 use crate::api::{OsText, Program};
 use crate::link::TOKEN_VARIABLE;
 use crate::model::{Address, GPU};
@@ -53,8 +53,8 @@ impl Prepared {
 
 /// The child and what carries its input and output, or an exit code and the reason. `last` saves
 /// preparing the same program for each of a job's tasks.
-pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Plumbing), (i32, String)> {
-    let container = matches!(order.setting, Setting::Logged { container: true, .. });
+pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Streams), (i32, String)> {
+    let container = matches!(order.mode, Mode::Logged { container: true, .. });
     let prepare = || Prepared::new(order.launch.program.clone(), container);
     let same = last.take().filter(|last| last.text.get() == order.launch.program.get());
     let Prepared { program, environment, .. } = &*last.insert(same.map_or_else(prepare, Ok)?);
@@ -64,16 +64,16 @@ pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Plumbin
     let own = own_variables(order);
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
 
-    let launch = |file: &Path, script: Option<&Path>| -> io::Result<(Pid, Plumbing)> {
+    let launch = |file: &Path, script: Option<&Path>| -> io::Result<(Pid, Streams)> {
         let mut command = Command::new(file);
         command.arg0(name).args(script).args(rest);
         // The caller of `run` is there already, even if the folder has since lost its name.
-        if matches!(order.setting, Setting::Logged { .. }) {
+        if matches!(order.mode, Mode::Logged { .. }) {
             command.current_dir(directory);
         }
-        let plumbing = Plumbing::fit(&mut command, order)?;
+        let streams = Streams::attach(&mut command, order)?;
         let child = Pid::from_child(&environment.spawn(&mut command, &own)?);
-        Ok((child, plumbing.holding(command)))
+        Ok((child, streams.holding(command)))
     };
     let started = locate(name, environment.get("PATH"), directory).and_then(|file| {
         match launch(&file, None) {

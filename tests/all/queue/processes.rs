@@ -19,7 +19,7 @@ const HEIR: &str = "for pid in $(cat pids); do ! grep -qs '^State:.[^Z]' /proc/$
 
 fn leaves_nothing(options: &str, then: &str, end: impl Fn(&Deck), state: &str) -> Deck {
     let deck = Deck::started(1, "task.killGrace = \"300ms\"\ntask.maxLosses = 0");
-    deck.submit(options, &format!("echo $PPID > keeper; {BROOD} {then}"));
+    deck.submit(options, &format!("echo $PPID > supervisor; {BROOD} {then}"));
     deck.submit("", HEIR);
     let pids = deck.pids("pids", 4);
     end(&deck);
@@ -55,8 +55,8 @@ fn sigkill_of_the_executor_clears_the_whole_tree() {
 }
 
 #[test]
-fn sigkill_of_the_keeper_clears_the_whole_tree() {
-    leaves_nothing("", "wait", |deck| signal(deck.pids("keeper", 1)[0], Signal::KILL), "lost");
+fn sigkill_of_the_supervisor_clears_the_whole_tree() {
+    leaves_nothing("", "wait", |deck| signal(deck.pids("supervisor", 1)[0], Signal::KILL), "lost");
 }
 
 #[test]

@@ -139,6 +139,7 @@ fn wait_draws_progress_and_kill_asks_on_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs user and pid namespaces; .ci/run runs it where the host allows them"]
 fn it_works_in_a_sandbox_whose_process_group_is_led_from_outside() {
     let deck = Deck::new("worker.resource.gpu.addresses = \"0\"");
     let sandboxed = |script: &str| {
@@ -146,9 +147,5 @@ fn it_works_in_a_sandbox_whose_process_group_is_led_from_outside() {
         unshare.args(["--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "sh", "-ec", script, BINARY]);
         unshare.env("GPUDECK_HOME", &deck.home).output().map(Ran::from)
     };
-    if !sandboxed("true").is_ok_and(|ran| ran.code == 0) {
-        let _ = std::io::stderr().write_all(b"*** SKIPPED: this host allows no pid namespace ***\n");
-        return;
-    }
     assert_eq!(sandboxed("$0 run printenv CUDA_VISIBLE_DEVICES; $0 core stop").unwrap().ok(), "0");
 }

@@ -7,17 +7,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::News;
-use super::supervisor::Setting;
+use super::machine::{FIRST_CONTACT, Location};
+use super::supervisor::Mode;
 use crate::config::{Config, Home};
 use crate::device::{self, Found, Telemetry};
-use crate::link::{Briefing, Findings, Hello, Terms, Welcome};
+use crate::link::{Briefing, Findings, FromExecutor, Hello, Terms, Welcome};
 use crate::model::{Address, Error, ErrorKind, ExecutorId, GPU, Reading};
 use crate::process;
 use crate::source::core::Client;
-
-/// How long a manager's executor keeps trying to reach its core for the first time.
-pub const FIRST_CONTACT: Duration = Duration::from_secs(120);
 
 const FIRST_READING: Duration = Duration::from_secs(2);
 
@@ -34,7 +31,7 @@ pub struct Remote {
     pub log_dir: Option<PathBuf>,
 }
 
-struct Away {
+struct RemoteHost {
     flags: Remote,
     found: Found,
     logs: tempfile::TempDir,
@@ -46,24 +43,32 @@ struct Away {
 }
 
 enum Place {
-    Home(Home),
-    Away(Box<Away>),
+    Local(Home),
+    Remote(Box<RemoteHost>),
 }
 
-pub struct Joined {
-    pub(super) client: Client,
+pub struct Setup {
+    client: Client,
     id: Option<ExecutorId>,
+    /// Known from the first welcome on.
+    holder: Option<String>,
     nonce: String,
     place: Place,
 }
 
-impl Joined {
+impl Setup {
     fn new(client: Client, id: Option<ExecutorId>, place: Place) -> Result<Self, Error> {
-        Ok(Self { client, id, nonce: format!("{:016x}", getrandom::u64().map_err(Error::failed)?), place })
+        Ok(Self {
+            client,
+            id,
+            holder: None,
+            nonce: format!("{:016x}", getrandom::u64().map_err(Error::failed)?),
+            place,
+        })
     }
 
     pub fn local(id: ExecutorId, home: Home) -> Result<Self, Error> {
-        Self::new(Client::local(&home)?, Some(id), Place::Home(home))
+        Self::new(Client::local(&home)?, Some(id), Place::Local(home))
     }
 
     /// Fetches the core's settings, and runs the resource check with them on this host.
@@ -111,7 +116,7 @@ impl Joined {
         );
         let readings = tokio::time::timeout(FIRST_READING, reports.recv()).await.ok().flatten().unwrap_or_default();
         let id = flags.request;
-        let away = Away {
+        let host = RemoteHost {
             flags,
             found,
             logs,
@@ -120,53 +125,52 @@ impl Joined {
             telemetry_interval: config.telemetry_interval,
             telemetry: None,
         };
-        Self::new(client, id, Place::Away(away.into()))
+        Self::new(client, id, Place::Remote(host.into()))
     }
 
-    fn away(&self) -> Option<&Away> {
+    fn remote_host(&self) -> Option<&RemoteHost> {
         match &self.place {
-            Place::Home(_) => None,
-            Place::Away(away) => Some(away),
+            Place::Local(_) => None,
+            Place::Remote(host) => Some(host),
         }
     }
 
-    pub(super) fn is_remote(&self) -> bool {
-        self.away().is_some()
+    pub(super) fn client(&self) -> Client {
+        self.client.clone()
     }
 
-    /// Its core's folder has been removed, so no core will come back to it.
-    pub(super) fn is_homeless(&self) -> bool {
-        matches!(&self.place, Place::Home(home) if !home.state.exists())
+    pub(super) fn location(&self) -> Location {
+        if self.remote_host().is_some() { Location::Remote } else { Location::Local }
     }
 
-    pub(super) fn longest_redial(&self) -> Duration {
-        Duration::from_millis(if self.is_remote() { 2000 } else { 200 })
+    pub(super) fn is_state_removed(&self) -> bool {
+        matches!(&self.place, Place::Local(home) if !home.state.exists())
     }
 
     pub(super) fn remote_logs(&self) -> Option<PathBuf> {
-        self.away().map(|away| away.logs.path().into())
+        self.remote_host().map(|host| host.logs.path().into())
     }
 
-    pub(super) fn result_spool(&self, welcome: Option<&Welcome>) -> Option<PathBuf> {
+    pub(super) fn result_spool(&self) -> Option<PathBuf> {
         match &self.place {
-            Place::Home(home) => Some(home.result_spool(&welcome?.terms.holder)),
-            Place::Away(_) => None,
+            Place::Local(home) => Some(home.result_spool(self.holder.as_ref()?)),
+            Place::Remote(_) => None,
         }
     }
 
     /// Without its tasks and results.
     pub(super) fn hello(&self) -> Hello {
-        let away = self.away();
-        let named = |away: &Away| {
-            away.flags.host.clone().or(std::env::var("SLURMD_NODENAME").ok()).unwrap_or(away.found.host.clone())
+        let host = self.remote_host();
+        let named = |host: &RemoteHost| {
+            host.flags.host.clone().or(std::env::var("SLURMD_NODENAME").ok()).unwrap_or(host.found.host.clone())
         };
         Hello {
             id: self.id,
             revision: crate::link::REVISION,
             nonce: self.nonce.clone(),
-            host: away.map(named).unwrap_or_default(),
+            host: host.map(named).unwrap_or_default(),
             pid: std::process::id(),
-            found: away.map(|Away { found, flags, readings, telemetry, .. }| Findings {
+            found: host.map(|RemoteHost { found, flags, readings, telemetry, .. }| Findings {
                 resources: found.resources.clone(),
                 shape: found.shape.clone(),
                 cards: found.cards.clone(),
@@ -174,36 +178,33 @@ impl Joined {
                 isolated: flags.isolated || flags.container && found.has_uuids(),
                 readings: if telemetry.is_some() { BTreeMap::new() } else { readings.clone() },
             }),
-            lifetime: away.and_then(|away| Some(away.flags.lifetime?.saturating_sub(away.started.elapsed()))),
+            lifetime: host.and_then(|host| Some(host.flags.lifetime?.saturating_sub(host.started.elapsed()))),
             running: Vec::new(),
             results: Vec::new(),
         }
     }
 
-    pub(super) fn welcomed(&mut self, welcome: &Welcome, news: UnboundedSender<News>) {
-        self.id = Some(welcome.terms.executor);
-        let Place::Away(away) = &mut self.place else { return };
+    /// Returns what its supervisors are told with each task.
+    pub(super) fn welcomed(&mut self, welcome: &Welcome, reports: UnboundedSender<FromExecutor>) -> (Terms, Mode) {
+        self.holder = Some(welcome.terms.holder.clone());
+        let host = match &mut self.place {
+            Place::Local(home) => {
+                return (welcome.terms.clone(), Mode::Logged { folder: home.logs(), container: false });
+            }
+            Place::Remote(host) => host,
+        };
         tracing::info!("registered as executor {}, with {:?}", welcome.terms.executor, welcome.resources);
         let gpus = welcome.resources.get(GPU).cloned().unwrap_or_default();
         let prefix = welcome.terms.holder.rsplit_once('-').unwrap_or_default().0.to_owned();
         // Started anew for each link, so that a restarted core gets a reading at once.
-        away.telemetry = Some(Telemetry::start(
+        host.telemetry = Some(Telemetry::start(
             gpus,
-            &away.found.visibility,
-            away.telemetry_interval,
+            &host.found.visibility,
+            host.telemetry_interval,
             move |pid| process::task_of(pid, &prefix),
-            move |readings| news.send(News::Readings(readings)).unwrap_or_default(),
+            move |readings| _ = reports.send(FromExecutor::Readings(readings)),
         ));
-    }
-
-    /// What its supervisors are told with each task.
-    pub(super) fn standing(&self, welcome: &Welcome) -> (Terms, Setting) {
-        match &self.place {
-            Place::Home(home) => (welcome.terms.clone(), Setting::Logged { folder: home.logs(), container: false }),
-            Place::Away(away) => (
-                Terms { visibility: away.found.visibility.clone(), ..welcome.terms.clone() },
-                Setting::Logged { folder: away.logs.path().into(), container: away.flags.container },
-            ),
-        }
+        let terms = Terms { visibility: host.found.visibility.clone(), ..welcome.terms.clone() };
+        (terms, Mode::Logged { folder: host.logs.path().into(), container: host.flags.container })
     }
 }

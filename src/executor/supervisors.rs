@@ -1,0 +1,136 @@
+//! An executor's supervisors: one for each running task, and a few that wait for the next.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::supervisor::{FromSupervisor, Mode, Order, ToSupervisor};
+use crate::channel::{self, Outbox};
+use crate::link::{Cause, End, Launch, Terms};
+use crate::model::{Run, TaskId};
+use crate::process::{self, GUARD, Table, Termination};
+
+/// How long a supervisor with no task is kept.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct Slot {
+    supervisor: Outbox<ToSupervisor>,
+    run: Option<Run>,
+    since: Instant,
+}
+
+/// A slot's number, and its supervisor's message. `None` once the supervisor and its task's processes are gone.
+type Event = (u64, Option<FromSupervisor>);
+
+pub struct Supervisors {
+    slots: BTreeMap<u64, Slot>,
+    spawned: u64,
+    events: (UnboundedSender<Event>, UnboundedReceiver<Event>),
+    /// Known from the first welcome on.
+    settings: Option<(Terms, Mode)>,
+}
+
+pub fn reap() {
+    while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+}
+
+impl Supervisors {
+    /// The executor is a subreaper too, so a killed supervisor's orphans come to it.
+    pub fn new() -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        Ok(Self { slots: BTreeMap::new(), spawned: 0, events: unbounded_channel(), settings: None })
+    }
+
+    pub fn configure(&mut self, settings: (Terms, Mode)) {
+        self.settings = Some(settings);
+    }
+
+    pub fn start(&mut self, launch: Launch) -> io::Result<()> {
+        let (terms, mode) = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
+        // The supervisor that has just finished is still warm in the CPU's caches.
+        let idle = self.slots.iter().filter(|(_, slot)| slot.run.is_none()).max_by_key(|(_, slot)| slot.since);
+        let number = idle.map(|(number, _)| *number).map_or_else(|| self.spawn(&terms), Ok)?;
+        if let Some(slot) = self.slots.get_mut(&number) {
+            (slot.run, slot.since) = (Some(launch.run.clone()), Instant::now());
+            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, mode }.into()));
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, terms: &Terms) -> io::Result<u64> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = process::myself();
+        // A group of its own, so that the supervisor outlives a signal to the executor's.
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command.args(["executor", "supervisor"]).env(GUARD, &terms.holder).stdin(OwnedFd::from(theirs)).spawn()?;
+        let (mut inbox, supervisor) = channel::adopt::<FromSupervisor, _>(ours)?;
+        self.spawned += 1;
+        let (number, events, grace) = (self.spawned, self.events.0.clone(), terms.kill_grace);
+        tokio::spawn(async move {
+            while let Ok(message) = inbox.receive().await {
+                let _ = events.send((number, Some(message)));
+            }
+            let _ = tokio::task::spawn_blocking(move || terminate_orphans(grace)).await;
+            let _ = events.send((number, None));
+        });
+        self.slots.insert(number, Slot { supervisor, run: None, since: Instant::now() });
+        Ok(number)
+    }
+
+    pub fn send(&self, task: TaskId, message: ToSupervisor) {
+        if let Some(slot) = self.slots.values().find(|slot| slot.run.as_ref().is_some_and(|run| run.task == task)) {
+            slot.supervisor.send(message);
+        }
+    }
+
+    /// The next message about a task. Nothing is lost if this is cancelled.
+    pub async fn receive(&mut self) -> (TaskId, FromSupervisor) {
+        loop {
+            let event = self.events.1.recv().await;
+            if let Some(message) = event.and_then(|event| self.record(event)) {
+                return message;
+            }
+        }
+    }
+
+    fn record(&mut self, (number, message): Event) -> Option<(TaskId, FromSupervisor)> {
+        let Some(message) = message else {
+            let slot = self.slots.remove(&number)?;
+            let (run, lasted_ms) = (slot.run?, slot.since.elapsed().as_millis() as u64);
+            let cause = Cause::Abandoned("the task's supervisor was killed".into());
+            let end = End { run, lasted_ms, code: 128 + libc::SIGKILL, cause, log_error: None };
+            return Some((end.run.task, FromSupervisor::Ended(end)));
+        };
+        let slot = self.slots.get_mut(&number)?;
+        let task = slot.run.as_ref()?.task;
+        if let FromSupervisor::Ended(end) = &message {
+            (slot.run, slot.since) = (None, Instant::now());
+            // A supervisor that abandons its task is exiting.
+            if matches!(end.cause, Cause::Abandoned(_)) {
+                self.slots.remove(&number);
+            }
+        }
+        Some((task, message))
+    }
+
+    pub fn retire_idle(&mut self) {
+        self.slots.retain(|_, slot| slot.run.is_some() || slot.since.elapsed() < IDLE_TIMEOUT);
+    }
+}
+
+/// Ends every descendant that is under no supervisor. Supervisors are the children that run this program.
+fn terminate_orphans(grace: Duration) {
+    // A dying supervisor closes its socket a moment before its orphans are handed over.
+    std::thread::sleep(process::POLL_INTERVAL);
+    let program = |pid: &str| {
+        std::fs::metadata(format!("/proc/{pid}/exe")).map(|file| std::os::unix::fs::MetadataExt::ino(&file)).ok()
+    };
+    let is_supervisor =
+        |pid: i32| program(&pid.to_string()) == program("self") && process::variable(pid, process::HOLDER).is_none();
+    Termination::new(grace).finish(|| Table::read().descendants(is_supervisor));
+}
