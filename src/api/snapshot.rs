@@ -75,7 +75,8 @@ pub struct Summary {
     #[serde(rename = "notices")] pub notices: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[rustfmt::skip]
 pub enum SourceKind {
     #[default]
@@ -225,7 +226,8 @@ pub struct AddressView {
     #[serde(rename = "device")] pub device: Option<Reading>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[rustfmt::skip]
 pub enum RequestState {
     /// Not granted yet.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
+use strum::VariantNames;
 
 use super::out::{self, Format};
 use super::{Context, Outcome, block_on};
@@ -39,11 +40,7 @@ pub struct CheckArgs {
 }
 
 fn component() -> impl TypedValueParser<Value = Component> {
-    PossibleValuesParser::new(["executor", "driver", "worker"]).map(|name| match name.as_str() {
-        "driver" => Component::Driver,
-        "worker" => Component::Worker,
-        _ => Component::Executor,
-    })
+    PossibleValuesParser::new(Component::VARIANTS).try_map(|name| name.parse())
 }
 
 #[derive(Args)]
@@ -150,7 +147,7 @@ pub fn list(args: ListArgs, context: &Context) -> Outcome {
     if args.sample {
         return out::write(config::sample()).map(|()| 0);
     }
-    let settings = block_on(in_force(context))?;
+    let settings = block_on(effective_settings(context))?;
     match args.format {
         Format::Json => out::json(&settings)?,
         Format::Text if args.all => out::line(joined(Key::all().map(|key| explain(key, &settings)), "\n"))?,
@@ -160,7 +157,7 @@ pub fn list(args: ListArgs, context: &Context) -> Outcome {
 }
 
 /// The running core's settings. With no core, or with flags, those that a new one would get.
-async fn in_force(context: &Context) -> Result<Vec<SettingView>, Error> {
+async fn effective_settings(context: &Context) -> Result<Vec<SettingView>, Error> {
     if context.connect.is_none() && context.sources != Sources::default() {
         return Ok(context.config()?.listing());
     }

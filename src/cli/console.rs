@@ -1,4 +1,4 @@
-//! The console's flags, and the choice of what it and `snapshot` show.
+//! The console's flags, and how it opens.
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::spark::SparkArgs;
 use super::{Context, Outcome, launch, snapshot};
-use crate::model::{Error, Role};
+use crate::model::Role;
 use crate::source::Source;
 use crate::tui::{self, Fallback, Options};
 
@@ -16,18 +16,6 @@ pub struct ConsoleArgs {
     /// Watch only: start nothing and change nothing
     #[arg(long)]
     pub read_only: bool,
-}
-
-/// Starts nothing.
-pub async fn source(spark: &SparkArgs, read_only: bool, context: &Context) -> Result<Arc<dyn Source>, Error> {
-    if spark.is_given() && context.connect.is_some() {
-        return Err(Error::refused("give --spark or --connect, not both"));
-    }
-    if let Some(spark) = spark.open().await? {
-        return Ok(spark);
-    }
-    let role = if read_only { Role::Viewer } else { Role::Operator };
-    Ok(Arc::new(context.core(role).await?.read_only(read_only)))
 }
 
 pub fn has_terminal() -> bool {
@@ -43,7 +31,7 @@ pub async fn open(args: ConsoleArgs, spark: SparkArgs, context: &Context) -> Out
             launch::ensure(context).await?;
         }
     }
-    show(source(&spark, args.read_only, context).await?, args.read_only, context).await
+    show(spark.or_core(args.read_only, context).await?, args.read_only, context).await
 }
 
 /// Runs the console until the user quits or a signal ends it. With no terminal, prints the text snapshot.

@@ -51,7 +51,7 @@ impl Context {
     }
 
     /// The same flags, for a core in another folder.
-    pub fn moved(&self, home: Home) -> Self {
+    pub fn with_home(&self, home: Home) -> Self {
         Self { home, sources: self.sources.clone(), connect: None, token_file: None }
     }
 
@@ -67,7 +67,7 @@ impl Context {
         Config::load(&self.sources, &self.home)
     }
 
-    /// The settings that its flags give, without those of the home's `config.toml`.
+    /// The settings that this command's flags give, without those of the home's `config.toml`.
     pub fn flag_settings(&self) -> Result<BTreeMap<String, String>, Error> {
         if self.sources == Sources::default() {
             return Ok(BTreeMap::new());
@@ -80,7 +80,7 @@ impl Context {
 
     /// The settings that a running core must share. It has read an unchanged `config.toml` already,
     /// and its own flags may have overruled that.
-    pub fn claims(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub fn required_settings(&self) -> Result<BTreeMap<String, String>, Error> {
         if self.connect.is_none() && self.home.has_newer_config_than_core() {
             return Ok(self.config()?.given());
         }
@@ -112,7 +112,7 @@ impl Context {
     }
 
     /// Has the core carry out a command, and prints what it did.
-    pub async fn order(&self, command: Command) -> Outcome {
+    pub async fn send_command(&self, command: Command) -> Outcome {
         out::line(self.core(Role::Operator).await?.act(command).await?.message).map(|()| 0)
     }
 }

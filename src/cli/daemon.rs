@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
 
-use super::launch::{self, Bond};
+use super::launch::{self, Lifetime};
 use super::out::{self, Format};
 use super::{Context, Outcome};
 use crate::api::{Command, Status};
@@ -27,7 +27,7 @@ pub enum CoreAction {
         #[arg(long)]
         foreground: bool,
         #[arg(long, hide = true, requires = "foreground")]
-        bond: Option<Bond>,
+        lifetime: Option<Lifetime>,
     },
     /// Stop the core and its executors. Waiting tasks stay queued for the next core
     #[command(after_help = "Examples:
@@ -63,7 +63,9 @@ pub enum CoreAction {
 
 pub async fn run(action: CoreAction, context: &Context) -> Outcome {
     match action {
-        CoreAction::Start { foreground: true, bond } => launch::serve(context.on_this_host("core start")?, bond).await,
+        CoreAction::Start { foreground: true, lifetime } => {
+            launch::serve(context.on_this_host("core start")?, lifetime).await
+        }
         CoreAction::Start { .. } => start(context.on_this_host("core start")?).await,
         CoreAction::Stop { force } => {
             end(context, Command::Stop { force }).await?;
@@ -78,7 +80,7 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             Ok(0)
         }
         CoreAction::Restart => {
-            let mut context = context.on_this_host("core restart")?.moved(context.home.clone());
+            let mut context = context.on_this_host("core restart")?.with_home(context.home.clone());
             context.sources = context.sources.on_top_of(server::flags(&context.home));
             let context = &context;
             // Settings that no core would accept must not take down the one that runs.

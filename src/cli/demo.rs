@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::launch::{self, Bond};
+use super::launch::{self, Lifetime};
 use super::{Context, Outcome, console};
 use crate::api::{Command, Program, Submission};
 use crate::config::Home;
@@ -61,10 +61,10 @@ pub async fn run(_: DemoArgs, context: &Context) -> Outcome {
     let private = std::fs::Permissions::from_mode(0o700);
     let folder = tempfile::Builder::new().prefix("gpudeck-demo-").permissions(private).tempdir();
     let folder = folder.map_err(|error| Error::refused(format!("cannot make a folder for the demo: {error}")))?;
-    let own = context.moved(Home::at(folder.path()));
+    let own = context.with_home(Home::at(folder.path()));
     std::fs::write(own.home.config_file(), SETTINGS).map_err(Error::failed)?;
     let mut core =
-        launch::spawn(&own, Bond::Tethered).await?.ok_or_else(|| Error::failed("the demo's folder is taken"))?;
+        launch::spawn(&own, Lifetime::Attached).await?.ok_or_else(|| Error::failed("the demo's folder is taken"))?;
     let shown = async {
         let client = Client::local(&own.home)?;
         submit_round(&client).await?;
@@ -75,7 +75,7 @@ pub async fn run(_: DemoArgs, context: &Context) -> Outcome {
         outcome
     };
     let outcome = shown.await;
-    drop(core.line);
+    drop(core.socket);
     core.process.wait().map_err(Error::failed)?;
     outcome
 }

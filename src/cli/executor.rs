@@ -11,7 +11,8 @@ use super::{Context, Outcome, block_on};
 use crate::api::{Command, Selection};
 use crate::config::Home;
 use crate::executor::{self, Remote, Setup};
-use crate::model::{Error, ExecutorId, Role, TaskState};
+use crate::model::text::{plural, some_of};
+use crate::model::{Code, Error, ExecutorId, Role, TaskState};
 use crate::source::Source;
 use crate::{process, report};
 
@@ -116,16 +117,18 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
             out::note(reply.message);
             reply.ids.iter().try_for_each(out::line).map(|()| 0)
         }),
-        ExecutorAction::Target { count } => block_on(context.order(Command::Target { count })),
+        ExecutorAction::Target { count } => block_on(context.send_command(Command::Target { count })),
         ExecutorAction::Kill { ids, force, replace } => block_on(async {
-            let kill = |force: bool| context.order(Command::Kill { ids: ids.clone(), force, replace });
+            let kill = |force: bool| context.send_command(Command::Kill { ids: ids.clone(), force, replace });
             match kill(force).await {
-                Err(error) if is_confirmed(&error) => kill(true).await,
+                Err(error) if error.code == Code::TasksWouldDie && is_confirmed(&ids, context).await? => {
+                    kill(true).await
+                }
                 outcome => outcome,
             }
         }),
-        ExecutorAction::Drain { ids } => block_on(context.order(Command::Drain { ids })),
-        ExecutorAction::Withdraw { ids } => block_on(context.order(Command::Withdraw { ids })),
+        ExecutorAction::Drain { ids } => block_on(context.send_command(Command::Drain { ids })),
+        ExecutorAction::Withdraw { ids } => block_on(context.send_command(Command::Withdraw { ids })),
         ExecutorAction::List { format } => block_on(list(format, context)),
         ExecutorAction::Start(args) => block_on(async { serve(join(args, context).await?).await }),
         ExecutorAction::Local { id, state } => block_on(async { serve(Setup::local(id, Home::at(&state))?).await }),
@@ -140,20 +143,27 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
     }
 }
 
-/// On a terminal, asks whether to go on where the core refused because tasks would die.
-fn is_confirmed(refusal: &Error) -> bool {
-    let asks = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let Some((doomed, _)) = refusal.message.split_once("; add --force").filter(|_| asks) else { return false };
+fn running_tasks() -> Selection {
+    Selection { limit: Selection::ALL, state: Some(TaskState::Running), history: Some(0), ..Selection::default() }
+}
+
+/// On a terminal, asks whether the tasks on these executors may die.
+async fn is_confirmed(executors: &[String], context: &Context) -> Result<bool, Error> {
+    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        return Ok(false);
+    }
+    let ids: Vec<String> = executors.iter().flat_map(|id| id.parse()).map(|id: ExecutorId| id.to_string()).collect();
+    let mut tasks = context.client(Role::Operator)?.snapshot(running_tasks()).await?.tasks;
+    tasks.retain(|task| task.executor.as_ref().is_some_and(|executor| ids.contains(executor)));
+    let (count, which) = (plural(tasks.len(), "task"), some_of(tasks.iter().map(|task| &task.id)));
     let mut answer = String::new();
-    let asked = write!(std::io::stderr(), "{doomed}. Kill anyway? [y/N] ")
+    let asked = write!(std::io::stderr(), "{count} would die ({which}). Kill anyway? [y/N] ")
         .and_then(|()| std::io::stdin().read_line(&mut answer));
-    asked.is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+    Ok(asked.is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 async fn list(format: Format, context: &Context) -> Outcome {
-    let selection =
-        Selection { limit: Selection::ALL, state: Some(TaskState::Running), history: Some(0), ..Selection::default() };
-    let snapshot = context.core(Role::Viewer).await?.snapshot(selection).await?;
+    let snapshot = context.core(Role::Viewer).await?.snapshot(running_tasks()).await?;
     match format {
         Format::Text => out::write(report::executors(&snapshot))?,
         Format::Json => out::json(&serde_json::json!({
@@ -175,7 +185,7 @@ async fn join(args: StartArgs, context: &Context) -> Result<Setup, Error> {
 }
 
 async fn serve(setup: Setup) -> Outcome {
-    super::keep_a_log();
+    super::init_logging();
     process::take_name("gpudeck-exec");
     executor::serve(setup).await.map(|()| 0)
 }

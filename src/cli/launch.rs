@@ -21,35 +21,35 @@ use crate::source::core::Client;
 use crate::{process, server};
 
 /// How long a start waits for the first executors, and for another core that holds the lock.
-const PATIENCE: Duration = Duration::from_secs(30);
-const GLANCE: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A log above this size is set aside when a core starts.
 const LOG_SIZE: u64 = 1 << 20;
 
-/// What a background core is to the process that started it.
+/// How long a background core lives.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Bond {
-    /// It outlives its starter.
-    Free,
-    /// It stops with its starter, and removes its folder.
-    Tethered,
+pub enum Lifetime {
+    /// The core outlives its starter.
+    Detached,
+    /// The core stops with its starter, and removes its folder.
+    Attached,
 }
 
-/// A background core's one word to its starter.
+/// What a background core tells its starter.
 #[derive(Serialize, Deserialize)]
-pub enum Word {
+pub enum StartReport {
     Ready {
         warnings: Vec<String>,
     },
     /// Another core has the lock.
-    Taken,
+    AlreadyRunning,
     Failed(Error),
 }
 
-/// A core that this process started. A tethered one stops when `line` closes.
-pub struct Child {
+/// A core that this process started. An attached core stops when `socket` closes.
+pub struct BackgroundCore {
     pub process: std::process::Child,
-    pub line: Inbox<Word>,
+    pub socket: Inbox<StartReport>,
     /// Already printed.
     warnings: Vec<String>,
 }
@@ -63,12 +63,12 @@ fn open_log(home: &Home) -> io::Result<File> {
 }
 
 /// `None` if another core has the lock.
-pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Error> {
+pub async fn spawn(context: &Context, lifetime: Lifetime) -> Result<Option<BackgroundCore>, Error> {
     let (home, sources) = (&context.home, &context.sources);
     home.private("")?;
     let mut command = process::detached();
-    let bond_name = if bond == Bond::Free { "free" } else { "tethered" };
-    command.args(["core", "start", "--foreground", "--bond", bond_name]);
+    let lifetime_name = if lifetime == Lifetime::Detached { "detached" } else { "attached" };
+    command.args(["core", "start", "--foreground", "--lifetime", lifetime_name]);
     if home.config == home.state {
         command.env(Home::VARIABLE, &home.state);
     }
@@ -77,23 +77,23 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Error
     }
     command.args(sources.conf.iter().map(|pair| format!("--conf={pair}")));
     let start = move || -> io::Result<(std::process::Child, tokio::net::UnixStream)> {
-        // Dropped here, so that the line closes if the core dies.
+        // Dropped here, so that the socket closes if the core dies.
         let mut command = command;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let process = command.stdin(OwnedFd::from(theirs)).stderr(open_log(home)?).spawn()?;
         Ok((process, tokio::net::UnixStream::from_std(ours)?))
     };
-    let (mut process, line) =
+    let (mut process, socket) =
         start().map_err(|error| Error::refused(format!("cannot start a core in {}: {error}", home.state.display())))?;
-    let mut line = Inbox::new(line, limits::REQUEST);
-    let outcome = match line.receive().await {
-        Ok(Word::Ready { warnings }) => {
+    let mut socket = Inbox::new(socket, limits::REQUEST);
+    let outcome = match socket.receive().await {
+        Ok(StartReport::Ready { warnings }) => {
             warnings.iter().for_each(|warning| out::note(format_args!("gpudeck: {warning}")));
-            return Ok(Some(Child { process, line, warnings }));
+            return Ok(Some(BackgroundCore { process, socket, warnings }));
         }
-        Ok(Word::Taken) => Ok(None),
-        Ok(Word::Failed(error)) => Err(error),
+        Ok(StartReport::AlreadyRunning) => Ok(None),
+        Ok(StartReport::Failed(error)) => Err(error),
         Err(_) => Err(Error::unreachable(format!("the core died as it started; see {}", home.core_log().display()))),
     };
     let _ = process.wait();
@@ -103,26 +103,26 @@ pub async fn spawn(context: &Context, bond: Bond) -> Result<Option<Child>, Error
 /// The status of this home's core, which is started if none runs, once it is ready. Its notices
 /// are those that the user has not just been told.
 pub async fn ensure(context: &Context) -> Result<Status, Error> {
-    let (began, mut ours) = (Instant::now(), None::<Child>);
+    let (began, mut ours) = (Instant::now(), None::<BackgroundCore>);
     loop {
-        let patient = began.elapsed() < PATIENCE;
+        let in_time = began.elapsed() < START_TIMEOUT;
         match async { Client::local(&context.home)?.status().await }.await {
-            Ok(mut status) if status.ready || !patient => {
+            Ok(mut status) if status.ready || !in_time => {
                 match ours {
                     Some(core) => status.notices.retain(|notice| !core.warnings.contains(notice)),
-                    None => Config::from_pairs(&status.settings)?.conflicts(&context.claims()?)?,
+                    None => Config::from_pairs(&status.settings)?.conflicts(&context.required_settings()?)?,
                 }
                 return Ok(status);
             }
             Ok(_) => {}
-            Err(error) if patient && error.code == Code::NoCore => {
-                ours = spawn(context, Bond::Free).await?;
+            Err(error) if in_time && error.code == Code::NoCore => {
+                ours = spawn(context, Lifetime::Detached).await?;
                 if ours.is_some() {
                     continue;
                 }
             }
-            // It was on its way out.
-            Err(error) if patient && error.code == Code::NoAnswer => {}
+            // The core was exiting.
+            Err(error) if in_time && error.code == Code::NoAnswer => {}
             Err(error) if error.code == Code::NoCore => {
                 let place = context.home.state.display();
                 return Err(Error::unreachable(format!(
@@ -131,38 +131,39 @@ pub async fn ensure(context: &Context) -> Result<Status, Error> {
             }
             Err(error) => return Err(error),
         }
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Is the core, until it is stopped. With a `bond`, standard input is the line to its starter.
-pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
-    super::keep_a_log();
+/// Runs the core in this process until it is stopped. With a `lifetime`, standard input is the socket to its starter.
+pub async fn serve(context: &Context, lifetime: Option<Lifetime>) -> Outcome {
+    super::init_logging();
     process::take_name("gpudeck-core");
     let listen = |kind: SignalKind| signal(kind).map_err(Error::failed);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     // Caught so that they end nothing: a lost terminal, and a write past a limit on file size.
     let _caught = (listen(SignalKind::hangup())?, listen(SignalKind::from_raw(libc::SIGXFSZ))?);
-    let line = bond.map(|_| process::take_input()).transpose().map_err(Error::failed)?;
-    // A starter that has gone needs no word.
-    let say =
-        |word: Word| line.iter().for_each(|mut line| _ = channel::line(&word).map(|bytes| line.write_all(&bytes)));
-    let started = server::start(context.home.clone(), context.sources.clone()).await;
-    let Some(mut started) = started.inspect_err(|error| say(Word::Failed(error.clone())))? else {
-        say(Word::Taken);
-        let taken = format!("a core is already running in {}", context.home.state.display());
-        return if bond.is_some() { Ok(0) } else { Err(Error::refused(taken)) };
+    let socket = lifetime.map(|_| process::take_input()).transpose().map_err(Error::failed)?;
+    // A starter that has gone needs no report.
+    let report = |message: StartReport| {
+        socket.iter().for_each(|mut socket| _ = channel::line(&message).map(|bytes| socket.write_all(&bytes)))
     };
-    // It must not keep its starter's file system from being unmounted.
+    let started = server::start(context.home.clone(), context.sources.clone()).await;
+    let Some(mut started) = started.inspect_err(|error| report(StartReport::Failed(error.clone())))? else {
+        report(StartReport::AlreadyRunning);
+        let taken = format!("a core is already running in {}", context.home.state.display());
+        return if lifetime.is_some() { Ok(0) } else { Err(Error::refused(taken)) };
+    };
+    // The core must not keep its starter's file system from being unmounted.
     let _ = std::env::set_current_dir("/");
     let (handle, warnings) = (started.handle.clone(), std::mem::take(&mut started.warnings));
-    let tether = async {
-        let _ = tokio::time::timeout(PATIENCE, handle.ready()).await;
+    let report_and_watch_starter = async {
+        let _ = tokio::time::timeout(START_TIMEOUT, handle.ready()).await;
         tracing::info!("the core is ready in {}", context.home.state.display());
-        say(Word::Ready { warnings });
-        if let (Some(Bond::Tethered), Some(line)) = (bond, &line) {
-            line.set_nonblocking(true)?;
-            let _ = tokio::net::UnixStream::from_std(line.try_clone()?)?.read_u8().await;
+        report(StartReport::Ready { warnings });
+        if let (Some(Lifetime::Attached), Some(socket)) = (lifetime, &socket) {
+            socket.set_nonblocking(true)?;
+            let _ = tokio::net::UnixStream::from_std(socket.try_clone()?)?.read_u8().await;
             handle.stop();
         }
         std::future::pending::<io::Result<()>>().await
@@ -173,7 +174,7 @@ pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            if bond == Some(Bond::Tethered) {
+            if lifetime == Some(Lifetime::Attached) {
                 handle.stop();
             } else {
                 tracing::info!("the core exits; its tasks carry on, and the next core takes them up");
@@ -183,10 +184,10 @@ pub async fn serve(context: &Context, bond: Option<Bond>) -> Outcome {
     };
     let ended = tokio::select! {
         ended = &mut started.running => ended.map_err(Error::failed)?,
-        Err(error) = tether => Err(Error::failed(error)),
+        Err(error) = report_and_watch_starter => Err(Error::failed(error)),
         () = signals => Ok(()),
     };
-    if bond == Some(Bond::Tethered) {
+    if lifetime == Some(Lifetime::Attached) {
         fs::remove_dir_all(&context.home.state).map_err(Error::failed)?;
     }
     ended.map(|()| 0)

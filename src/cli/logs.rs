@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::queue::patiently;
+use super::queue::retry_while_unreachable;
 use super::{Context, Outcome, out};
 use crate::api::{LogQuery, Logged, limits};
 use crate::model::text::printable;
@@ -13,7 +13,7 @@ use crate::model::{Error, Role, Stream, TaskId, TaskSelector};
 use crate::source::Source;
 use crate::source::core::Client;
 
-const PACE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -52,7 +52,8 @@ async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, title
     loop {
         let query = LogQuery { task: task.to_string(), stream, offset: Some(offset), limit: limits::LOG_CHUNK };
         let read = async || client.log(query.clone()).await;
-        let chunk = if std::mem::replace(&mut reached, true) { patiently(read).await } else { read().await }?;
+        let chunk =
+            if std::mem::replace(&mut reached, true) { retry_while_unreachable(read).await } else { read().await }?;
         let size = chunk.bytes.len() as u64;
         if titled && offset == 0 && size > 0 {
             out::note(format_args!("==> {task} <=="));
@@ -62,7 +63,7 @@ async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, title
             Some(decoder) => {
                 let mut text = String::with_capacity(chunk.bytes.len() * 3 + 16);
                 let _ = decoder.decode_to_string(&chunk.bytes, &mut text, chunk.complete);
-                out::write(harmless(&text))?;
+                out::write(escape_controls(&text))?;
             }
             None => out::write(chunk.bytes)?,
         }
@@ -70,13 +71,13 @@ async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, title
             return if decoder.is_some() && offset > 0 { out::write("\x1b[0m") } else { Ok(()) };
         }
         if size < limits::LOG_CHUNK {
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
 /// Keeps what lays out and colours a log, and writes out whatever else a terminal would act on.
-fn harmless(mut text: &str) -> String {
+fn escape_controls(mut text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     while let Some(at) = text.find(['\n', '\r', '\t', '\x1b']) {
         let (before, rest) = text.split_at(at);
@@ -96,7 +97,7 @@ fn harmless(mut text: &str) -> String {
 mod tests {
     #[test]
     fn colours_and_layout_stay_and_other_sequences_become_text() {
-        let shown = super::harmless("\x1b[1;31mé\x1b[m\r\t\n\x1b]0;x\x07\x1b[2J\u{9b}");
+        let shown = super::escape_controls("\x1b[1;31mé\x1b[m\r\t\n\x1b]0;x\x07\x1b[2J\u{9b}");
         assert_eq!(shown, "\x1b[1;31mé\x1b[m\r\t\n\\u{1b}]0;x\\u{7}\\u{1b}[2J\\u{9b}");
     }
 }

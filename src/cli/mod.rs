@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::api::Command;
 use crate::model::Error;
 use context::{Context, Shared};
 
@@ -134,11 +135,13 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Wait(args) => block_on(queue::wait(args, context)),
         Action::Logs(args) => block_on(logs::print(args, context)),
         Action::Why(args) => block_on(queue::why(args, context)),
-        Action::Cancel(args) => block_on(context.order(args.into())),
-        Action::Retry(args) => block_on(context.order(args.into())),
-        Action::Priority(args) => block_on(context.order(args.into())),
-        Action::Pause => block_on(context.order(crate::api::Command::Pause { paused: true })),
-        Action::Resume => block_on(context.order(crate::api::Command::Pause { paused: false })),
+        Action::Cancel(args) => block_on(context.send_command(Command::Cancel { ids: args.ids })),
+        Action::Retry(args) => block_on(context.send_command(Command::Retry { ids: args.ids })),
+        Action::Priority(queue::PriorityArgs { id, priority }) => {
+            block_on(context.send_command(Command::Prioritise { id, priority }))
+        }
+        Action::Pause => block_on(context.send_command(Command::Pause { paused: true })),
+        Action::Resume => block_on(context.send_command(Command::Pause { paused: false })),
         Action::Snapshot(args) => snapshot::run(args, context),
         Action::Executor(action) => executor::run(action, context),
         Action::Core(action) => block_on(daemon::run(action, context)),
@@ -151,12 +154,12 @@ fn dispatch(cli: Cli) -> Outcome {
     }
 }
 
-fn complain(error: &Error) {
+fn print_error(error: &Error) {
     out::note(format_args!("gpudeck: {error}"));
 }
 
 /// For the daemons, whose standard error is their log.
-fn keep_a_log() {
+fn init_logging() {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
@@ -172,5 +175,5 @@ pub fn main() -> ExitCode {
         Some(Ok(RunAlone { run, shared })) => Context::new(shared).map(|context| task::run(run, &context)),
         _ => dispatch(Cli::parse()),
     };
-    ExitCode::from(outcome.inspect_err(complain).unwrap_or_else(|error| error.exit_code()))
+    ExitCode::from(outcome.inspect_err(print_error).unwrap_or_else(|error| error.exit_code()))
 }

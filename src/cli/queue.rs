@@ -7,7 +7,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Context, Outcome, out};
-use crate::api::{Command, Progress, WaitQuery};
+use crate::api::{Progress, WaitQuery};
 use crate::model::text::some_of;
 use crate::model::{Error, ErrorKind, Role, TaskSelector};
 use crate::report;
@@ -15,7 +15,7 @@ use crate::source::Source;
 use crate::source::core::Client;
 
 /// How long a command that is following something waits for a lost core to come back.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -43,7 +43,7 @@ A running task gets SIGTERM, and SIGKILL after task.killGrace.")]
 pub struct CancelArgs {
     /// Jobs or tasks
     #[arg(value_name = "ID", required = true)]
-    ids: Vec<String>,
+    pub ids: Vec<String>,
 }
 
 #[derive(Args)]
@@ -53,7 +53,7 @@ pub struct CancelArgs {
 pub struct RetryArgs {
     /// Jobs or tasks
     #[arg(value_name = "ID", required = true)]
-    ids: Vec<String>,
+    pub ids: Vec<String>,
 }
 
 #[derive(Args)]
@@ -62,28 +62,10 @@ pub struct RetryArgs {
 )]
 pub struct PriorityArgs {
     /// A job
-    id: String,
+    pub id: String,
     /// Higher goes first; jobs start with 0
     #[arg(allow_negative_numbers = true)]
-    priority: i32,
-}
-
-impl From<CancelArgs> for Command {
-    fn from(CancelArgs { ids }: CancelArgs) -> Self {
-        Self::Cancel { ids }
-    }
-}
-
-impl From<RetryArgs> for Command {
-    fn from(RetryArgs { ids }: RetryArgs) -> Self {
-        Self::Retry { ids }
-    }
-}
-
-impl From<PriorityArgs> for Command {
-    fn from(PriorityArgs { id, priority }: PriorityArgs) -> Self {
-        Self::Prioritise { id, priority }
-    }
+    pub priority: i32,
 }
 
 pub async fn why(args: WhyArgs, context: &Context) -> Outcome {
@@ -92,12 +74,12 @@ pub async fn why(args: WhyArgs, context: &Context) -> Outcome {
 }
 
 /// Asks again while the core restarts.
-pub async fn patiently<T>(ask: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+pub async fn retry_while_unreachable<T>(ask: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     let mut lost_at = None;
     loop {
         match ask().await {
             Err(error) if error.kind == ErrorKind::Unreachable => {
-                if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > RECONNECT_TIMEOUT {
                     return Err(error);
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -111,18 +93,18 @@ pub async fn wait(args: WaitArgs, context: &Context) -> Outcome {
     let client = context.core(Role::Viewer).await?;
     // A core that is down from the start is an error at once.
     let first: Progress = client.post("wait", &WaitQuery { ids: args.ids, patience_ms: 0 }).await?;
-    if first.counts.unfinished() == 0 { Ok(verdict(&first)) } else { follow(&client, first.ids).await }
+    if first.counts.unfinished() == 0 { Ok(report_result(&first)) } else { follow(&client, first.ids).await }
 }
 
 pub async fn follow(client: &Client, ids: Vec<TaskSelector>) -> Outcome {
     let query = WaitQuery { ids, patience_ms: if std::io::stderr().is_terminal() { 200 } else { u64::MAX } };
     let mut bar = None;
     loop {
-        let progress: Progress = patiently(async || client.post("wait", &query).await).await?;
+        let progress: Progress = retry_while_unreachable(async || client.post("wait", &query).await).await?;
         let counts = progress.counts;
         if counts.unfinished() == 0 {
             drop(bar);
-            return Ok(verdict(&progress));
+            return Ok(report_result(&progress));
         }
         let bar: &ProgressBar = bar.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
@@ -136,7 +118,7 @@ pub async fn follow(client: &Client, ids: Vec<TaskSelector>) -> Outcome {
     }
 }
 
-fn verdict(progress: &Progress) -> u8 {
+fn report_result(progress: &Progress) -> u8 {
     let Some(first) = progress.unsuccessful.first() else { return 0 };
     let (tally, which) = (report::tally(progress.counts), some_of(progress.unsuccessful.iter()));
     out::note(format_args!("gpudeck: {which} did not succeed ({tally}); `gpudeck why {first}` says more"));

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use tokio::time::MissedTickBehavior;
 
 use super::spark::SparkArgs;
-use super::{Context, Outcome, block_on, console, out};
+use super::{Context, Outcome, block_on, out};
 use crate::api::{Selection, Snapshot};
 use crate::mirror::alerts::{Alert, AlertKind, Patience, alerts};
 use crate::model::text::{joined, printable};
@@ -104,9 +104,9 @@ fn size(text: &str) -> Result<(u16, u16), String> {
 }
 
 fn alert_kinds() -> impl TypedValueParser<Value = Vec<AlertKind>> {
-    PossibleValuesParser::new(["any"].into_iter().chain(AlertKind::ALL.map(AlertKind::name))).map(|word| {
+    PossibleValuesParser::new(["any"].into_iter().chain(AlertKind::ALL.iter().map(|kind| kind.name()))).map(|word| {
         let named = |kind: &AlertKind| ["any", kind.name()].iter().any(|name| name.eq_ignore_ascii_case(&word));
-        AlertKind::ALL.into_iter().filter(named).collect()
+        AlertKind::ALL.iter().copied().filter(named).collect()
     })
 }
 
@@ -117,7 +117,7 @@ pub fn run(args: SnapshotArgs, context: &Context) -> Outcome {
     if args.view.styles_a_picture() && args.view.format() != Format::Svg {
         return Err(Error::refused("--size and --theme are for --format svg"));
     }
-    block_on(async { args.view.show(&*console::source(&args.spark, false, context).await?, context).await })
+    block_on(async { args.view.show(&*args.spark.or_core(false, context).await?, context).await })
 }
 
 /// What `gpudeck` prints when it has no terminal.
@@ -125,8 +125,8 @@ pub async fn print_text(source: &dyn Source, context: &Context) -> Outcome {
     View::default().show(source, context).await
 }
 
-/// One look at a source.
-struct Look {
+/// What one query of a source gave.
+struct Sample {
     selected: Snapshot,
     /// Every executor and request, where `selected` leaves some out.
     whole: Option<Snapshot>,
@@ -181,7 +181,7 @@ impl View {
         }
     }
 
-    async fn look(&self, source: &dyn Source, patience: Patience) -> Result<Look, Error> {
+    async fn sample(&self, source: &dyn Source, patience: Patience) -> Result<Sample, Error> {
         let (selection, usual) = (self.selection(), Selection::default().limit);
         let narrow = self.is_filtered() || (selection.limit < usual);
         let selected = source.snapshot(selection).await?;
@@ -191,11 +191,11 @@ impl View {
         }
         let widest = whole.as_ref().unwrap_or(&selected);
         let alerts = alerts(widest, widest.taken_at, patience);
-        Ok(Look { selected, whole, alerts })
+        Ok(Sample { selected, whole, alerts })
     }
 
-    fn print(&self, look: &Look, first: bool, context: &Context) -> Result<(), Error> {
-        let Look { selected, whole, alerts } = look;
+    fn print(&self, sample: &Sample, first: bool, context: &Context) -> Result<(), Error> {
+        let Sample { selected, whole, alerts } = sample;
         let whole = whole.as_ref().unwrap_or(selected);
         match self.format() {
             Format::Text => {
@@ -222,8 +222,8 @@ impl View {
     }
 
     /// Names the alerts that `--fail-on` asks about, and returns whether there were any.
-    fn fails(&self, look: &Look) -> bool {
-        let fatal = look.alerts.iter().filter(|alert| self.fail_on.iter().any(|kinds| kinds.contains(&alert.kind)));
+    fn fails(&self, sample: &Sample) -> bool {
+        let fatal = sample.alerts.iter().filter(|alert| self.fail_on.iter().any(|kinds| kinds.contains(&alert.kind)));
         let tell = |alert: &&Alert| {
             out::note(format_args!("gpudeck: {}: {}", alert.kind.name(), printable(&alert.message)));
         };
@@ -233,18 +233,18 @@ impl View {
     async fn show(&self, source: &dyn Source, context: &Context) -> Outcome {
         let config = context.config()?;
         let patience = Patience { idle: config.alert_idle, request: config.alert_request };
-        let mut look = self.look(source, patience).await?;
-        self.print(&look, true, context)?;
-        let Some(every) = self.watch else { return Ok(self.fails(&look).into()) };
+        let mut sample = self.sample(source, patience).await?;
+        self.print(&sample, true, context)?;
+        let Some(every) = self.watch else { return Ok(self.fails(&sample).into()) };
         let mut ticks = tokio::time::interval(every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         ticks.tick().await;
-        while !self.fails(&look) {
+        while !self.fails(&sample) {
             let mut away = false;
-            look = loop {
+            sample = loop {
                 ticks.tick().await;
-                match self.look(source, patience).await {
-                    Ok(look) => break look,
+                match self.sample(source, patience).await {
+                    Ok(sample) => break sample,
                     Err(error) if error.kind != ErrorKind::Unreachable => return Err(error),
                     Err(_) if away => {}
                     Err(error) => {
@@ -256,7 +256,7 @@ impl View {
             if away {
                 out::note("gpudeck: the source is back");
             }
-            self.print(&look, false, context)?;
+            self.print(&sample, false, context)?;
         }
         Ok(1)
     }

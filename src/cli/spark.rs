@@ -7,7 +7,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::{Certificate, Url};
 
-use crate::model::Error;
+use super::Context;
+use crate::model::{Error, Role};
 use crate::source::Source;
 use crate::source::spark::{Access, At, Credentials, EventLog, Live, Replay, web_url};
 
@@ -74,11 +75,17 @@ impl SparkArgs {
         self.spark.is_some()
     }
 
-    /// `None` when `--spark` was not given.
-    pub async fn open(&self) -> Result<Option<Arc<dyn Source>>, Error> {
-        let Some(place) = &self.spark else { return Ok(None) };
+    /// The source to show: Spark if `--spark` was given, else the core. Starts nothing.
+    pub async fn or_core(&self, read_only: bool, context: &Context) -> Result<Arc<dyn Source>, Error> {
+        let Some(place) = &self.spark else {
+            let role = if read_only { Role::Viewer } else { Role::Operator };
+            return Ok(Arc::new(context.core(role).await?.read_only(read_only)));
+        };
+        if context.connect.is_some() {
+            return Err(Error::refused("give --spark or --connect, not both"));
+        }
         let text = place.to_string_lossy();
-        let source = if let Some(path) = Url::parse(&text).ok().filter(|url| url.scheme() == "file") {
+        if let Some(path) = Url::parse(&text).ok().filter(|url| url.scheme() == "file") {
             self.replay(&path.to_file_path().map_err(|()| unusable(&text, "write file:///PATH"))?)
         } else if text.contains("://") {
             self.attach(&text).await
@@ -86,8 +93,7 @@ impl SparkArgs {
             self.attach(&format!("http://{text}")).await
         } else {
             self.replay(place)
-        };
-        source.map(Some)
+        }
     }
 
     async fn attach(&self, url: &str) -> Result<Arc<dyn Source>, Error> {

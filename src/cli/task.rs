@@ -12,8 +12,8 @@ use crate::api::{Command, OsText, Program, Reply, Submission, limits};
 use crate::executor::run_client;
 use crate::model::{Amount, Code, Cores, Error, GPU, Indices, Role, TaskSelector};
 
-/// What `run` returns for a fault of its own.
-const OWN_FAULT: u8 = 125;
+/// What `run` returns for an error of its own.
+const OWN_ERROR: u8 = 125;
 /// Leaves room in a request for the quoting and the environment.
 const LINES_SIZE: usize = limits::REQUEST / 2;
 
@@ -60,7 +60,7 @@ struct TaskArgs {
   gpudeck run --gpus 1/4 -- python              a prompt on a quarter of a GPU
   gpudeck run --gpus 4 --time-limit 2h -- torchrun --nproc-per-node 4 train.py
 
-Exits with the command's code, with 128 plus the signal that ended it, or with 125 for a error of its own.")]
+Exits with the command's code, with 128 plus the signal that ended it, or with 125 for an error of its own.")]
 pub struct RunArgs {
     #[command(flatten)]
     task: TaskArgs,
@@ -121,7 +121,7 @@ impl TaskArgs {
             retries: self.retries,
             time_limit_ms: self.time_limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
             force: self.force,
-            settings: context.claims()?,
+            settings: context.required_settings()?,
             ..Submission::default()
         };
         for (name, amount) in amounts {
@@ -157,8 +157,8 @@ fn lines(path: &Path) -> Result<Vec<String>, Error> {
     if lines.is_empty() { Err(refuse(&"it has no lines")) } else { Ok(lines) }
 }
 
-/// It may yet be made by an earlier job, or exist where the task runs, so this is no refusal.
-fn note_if_missing(program: &Program) {
+/// The command may yet be made by an earlier job, or exist where the task runs, so this is no refusal.
+fn warn_if_command_missing(program: &Program) {
     let Some(OsText(name)) = program.args.first().filter(|_| program.env.is_empty()) else { return };
     if !name.to_string_lossy().contains("{}") && which::which(name).is_err() {
         out::note(format_args!(
@@ -185,7 +185,7 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
         sent => sent?,
     };
     reply.ids.iter().try_for_each(out::line)?;
-    note_if_missing(&program);
+    warn_if_command_missing(&program);
     if !args.wait {
         return Ok(0);
     }
@@ -209,7 +209,7 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
             run.finish(core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))).await
         })
     };
-    attempt().inspect_err(super::complain).map_or(OWN_FAULT, |finish| {
+    attempt().inspect_err(super::print_error).map_or(OWN_ERROR, |finish| {
         finish.reason.iter().for_each(|reason| out::note(format_args!("gpudeck: {reason}")));
         finish.code as u8
     })

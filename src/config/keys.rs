@@ -1,6 +1,8 @@
 //! The table of keys. The checks, the reference in `docs/settings.md` and the sample file all come from it.
 
-use super::{Kind, cluster};
+pub(super) mod cluster;
+
+use super::Kind;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Key {

@@ -34,8 +34,10 @@ use crate::model::{Dynamic, Error};
 use sources::{Entry, Written};
 use values::DEFAULT;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum ManagerKind {
+    #[default]
     Local,
     Slurm,
     Kubernetes,
@@ -44,17 +46,7 @@ pub enum ManagerKind {
 
 impl ManagerKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Slurm => "slurm",
-            Self::Kubernetes => "kubernetes",
-            Self::Yarn => "yarn",
-        }
-    }
-
-    fn read(values: &Values) -> Self {
-        let named = |kind: &Self| values.text("manager") == Some(kind.name());
-        [Self::Slurm, Self::Kubernetes, Self::Yarn].into_iter().find(named).unwrap_or(Self::Local)
+        self.into()
     }
 }
 
@@ -140,7 +132,7 @@ impl Config {
 
     fn read(entries: &[Entry], findings: &mut Findings) -> Self {
         let mut values = Values::new(entries, findings);
-        let manager = ManagerKind::read(&values);
+        let manager: ManagerKind = values.or_default("manager");
         // A cluster's GPUs are shared, so they are held only while tasks need them.
         if manager != ManagerKind::Local && values.text("executor.instances").is_none() {
             values.assume("dynamicAllocation.enabled", "true");

@@ -24,7 +24,7 @@ fn number(path: PathBuf) -> Option<u64> {
 }
 
 /// The cards that this process may open, numbered as ROCr numbers them: in the order of the topology.
-pub fn inventory(root: &Path) -> Vec<Card> {
+pub fn list_cards(root: &Path) -> Vec<Card> {
     let kfd = root.join("sys/class/kfd/kfd");
     let nodes = numbered(&kfd.join("topology/nodes"), "").into_iter().filter_map(|(_, node)| {
         let properties = text(node.join("properties"))?;

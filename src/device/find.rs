@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::gather::{self, Gatherer, Supplies};
+use super::resolver::{self, Resolver, Supplies};
 use super::{host, survey};
 use crate::config::Config;
 use crate::model::check::{Component, Findings, Fit};
@@ -15,7 +15,7 @@ pub struct Found {
     pub host: String,
     /// All that was found, which is at least the shape. The core picks among them.
     pub resources: Resources,
-    /// How many to take. Its cores are always set.
+    /// How many to take. The cores are always set.
     pub shape: Shape,
     /// The UUID of each GPU, where the driver gives one.
     pub cards: BTreeMap<Address, String>,
@@ -45,43 +45,43 @@ pub fn examine(
     findings: &mut Findings,
 ) -> (Found, Needs, Option<Fit>) {
     let settings = &config.resources;
-    let mut gatherer = Gatherer::new(settings, findings);
+    let mut resolver = Resolver::new(settings, findings);
     let mut supplies = Supplies::new();
     if let Some(path) = file {
-        gatherer.file(Component::Executor, path, &mut supplies);
+        resolver.add_from_file(Component::Executor, path, &mut supplies);
     }
     // A grant comes before scripts and declarations, which would list other people's cards too.
-    if let Some(granted) = gatherer.host.granted().filter(|_| !supplies.contains_key(GPU)) {
-        supplies.insert(GPU.into(), gatherer.sound(granted));
+    if let Some(granted) = resolver.host.granted().filter(|_| !supplies.contains_key(GPU)) {
+        supplies.insert(GPU.into(), resolver.validate(granted));
     }
-    gatherer.own(Component::Executor, &mut supplies);
-    gatherer.own(Component::Worker, &mut supplies);
-    gatherer.built_in(&mut supplies);
-    let cores = gatherer.worker_cores(&supplies);
+    resolver.add_configured(Component::Executor, &mut supplies);
+    resolver.add_configured(Component::Worker, &mut supplies);
+    resolver.add_host_gpus(&mut supplies);
+    let cores = resolver.worker_cores(&supplies);
     let (shape, task, fit) = match wanted {
         Some(wanted) => {
-            gatherer.enough(Component::Executor, &wanted.resources, &supplies);
+            resolver.check_amounts(Component::Executor, &wanted.resources, &supplies);
             (Shape { cores: wanted.cores.or(Some(cores)), ..wanted.clone() }, Needs::default(), None)
         }
         None => {
-            gatherer.offer(&mut supplies, cores, |_, _, _| false);
-            let size = gather::size(&supplies, cores);
-            let amounts = gatherer.counts(Component::Executor, size);
-            gatherer.enough(Component::Executor, &amounts, &supplies);
-            let cores = gatherer.cores("executor.cores", &settings.executor, size).unwrap_or(cores);
-            let mut shape = Shape::of(&gather::resources(&supplies), cores);
+            resolver.limit_to_offered(&mut supplies, cores, |_, _, _| false);
+            let size = resolver::size(&supplies, cores);
+            let amounts = resolver.counts(Component::Executor, size);
+            resolver.check_amounts(Component::Executor, &amounts, &supplies);
+            let cores = resolver.cores("executor.cores", &settings.executor, size).unwrap_or(cores);
+            let mut shape = Shape::of(&resolver::resources(&supplies), cores);
             shape.resources.extend(amounts);
             shape.resources.retain(|_, count| *count > 0);
-            if let Some(source) = gather::lacking(&supplies, GPU) {
-                gatherer.findings.warn(format!("this executor has no GPU: {source} gives none"));
+            if let Some(source) = resolver::empty_source(&supplies, GPU) {
+                resolver.findings.warn(format!("this executor has no GPU: {source} gives none"));
             }
-            let task = survey::default_task(&mut gatherer, size);
-            let fit = survey::fit(&mut gatherer, &task, &shape, &supplies);
+            let task = survey::default_task(&mut resolver, size);
+            let fit = survey::fit(&mut resolver, &task, &shape, &supplies);
             (shape, task, fit)
         }
     };
-    let gpus = gather::addresses(&supplies, GPU);
-    let cards = gatherer.host.uuids(gpus);
-    let visibility = gatherer.host.visibility(gpus);
-    (Found { host: host::name(), resources: gather::resources(&supplies), shape, cards, visibility }, task, fit)
+    let gpus = resolver::addresses(&supplies, GPU);
+    let cards = resolver.host.uuids(gpus);
+    let visibility = resolver.host.visibility(gpus);
+    (Found { host: host::name(), resources: resolver::resources(&supplies), shape, cards, visibility }, task, fit)
 }

@@ -13,9 +13,9 @@ use crate::model::visibility::{CUDA, HIP, ROCR, Vendor, Visibility};
 use crate::model::{Address, Cores, GPU};
 
 /// How long the driver is waited for when the addresses are known without it.
-const BRIEFLY: Duration = Duration::from_secs(3);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-type Nvidia = Result<Option<nvidia::Inventory>, String>;
+type Nvidia = Result<Option<nvidia::CardList>, String>;
 
 /// Addresses, and where they came from, in words that fit "… gives 2".
 #[derive(Clone, Debug)]
@@ -60,7 +60,7 @@ impl Host {
             timeout: settings.timeout,
             vendor: named.map(|name| if name.to_lowercase().starts_with("amd") { Vendor::Amd } else { Vendor::Nvidia }),
             nodes: numbered(&root.join("dev"), "nvidia").iter().filter(|(_, node)| may_open(node)).count(),
-            amd: amd::inventory(&root),
+            amd: amd::list_cards(&root),
             nvidia: OnceCell::new(),
         }
     }
@@ -69,13 +69,13 @@ impl Host {
     fn nvidia(&self, limit: Duration) -> &Nvidia {
         self.nvidia.get_or_init(|| {
             let (answer, answered) = mpsc::channel();
-            std::thread::spawn(move || answer.send(nvidia::inventory()).is_ok());
+            std::thread::spawn(move || answer.send(nvidia::list_cards()).is_ok());
             let silent = |_| Err(format!("no answer within {}", humantime::format_duration(limit)));
             answered.recv_timeout(limit).unwrap_or_else(silent)
         })
     }
 
-    fn listed(&self, limit: Duration) -> Option<&nvidia::Inventory> {
+    fn listed(&self, limit: Duration) -> Option<&nvidia::CardList> {
         self.nvidia(limit).as_ref().ok()?.as_ref()
     }
 
@@ -83,15 +83,16 @@ impl Host {
     fn vendor(&self) -> Vendor {
         let is_set = |name| std::env::var_os(name).is_some();
         let hinted = !self.amd.is_empty() || (!is_set(CUDA) && (is_set(ROCR) || is_set(HIP)));
-        let nvidia =
-            || self.nodes > 0 || self.listed(self.timeout.min(BRIEFLY)).is_some_and(|found| !found.cards.is_empty());
+        let nvidia = || {
+            self.nodes > 0 || self.listed(self.timeout.min(SHORT_TIMEOUT)).is_some_and(|found| !found.cards.is_empty())
+        };
         self.vendor.unwrap_or_else(|| if hinted && !nvidia() { Vendor::Amd } else { Vendor::Nvidia })
     }
 
     fn cards(&self) -> &[Card] {
         match self.vendor() {
             Vendor::Amd => &self.amd,
-            Vendor::Nvidia => self.listed(self.timeout.min(BRIEFLY)).map_or(&[], |found| &found.cards),
+            Vendor::Nvidia => self.listed(self.timeout.min(SHORT_TIMEOUT)).map_or(&[], |found| &found.cards),
         }
     }
 
@@ -101,7 +102,7 @@ impl Host {
         addresses.iter().filter_map(uuid).collect()
     }
 
-    /// How to show these addresses to tasks. It doesn't wait for a driver that has not been asked yet.
+    /// How to show these addresses to tasks. A driver that has not been asked yet is not waited for.
     pub fn visibility(&self, addresses: &[Address]) -> Visibility {
         let vendor = self.vendor();
         let renumbered = matches!(self.nvidia.get(), Some(Ok(Some(found))) if found.renumbered);

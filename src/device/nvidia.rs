@@ -12,7 +12,7 @@ use crate::model::text::with_causes;
 use crate::model::{Address, DeviceProcess, Reading};
 
 /// What the driver lists.
-pub struct Inventory {
+pub struct CardList {
     pub cards: Vec<Card>,
     /// CUDA leaves out a card that is split or broken, so its numbers may differ from these.
     pub renumbered: bool,
@@ -20,31 +20,32 @@ pub struct Inventory {
 }
 
 /// A whole card by its index, or one MIG instance of it.
-struct Place {
+struct NvmlCard {
     nvml: &'static Nvml,
     index: u32,
     instance: Option<u32>,
 }
 
-/// It is opened once, which can take seconds, and never closed, which could hang the caller.
+/// NVML is opened once, which can take seconds, and never closed, which could hang the caller.
 fn library() -> Result<&'static Nvml, NvmlError> {
     static OPEN: OnceLock<Nvml> = OnceLock::new();
     OPEN.get().map_or_else(|| Nvml::init().map(|nvml| OPEN.get_or_init(|| nvml)), Ok)
 }
 
 /// Every card that this process may use. `None` when the library is not installed.
-pub fn inventory() -> Result<Option<Inventory>, String> {
+pub fn list_cards() -> Result<Option<CardList>, String> {
     let nvml = match library() {
         Ok(nvml) => nvml,
+        // `dlopen` reports a failure only as text.
         Err(NvmlError::LibloadingError(error)) if with_causes(&error).contains("No such file") => return Ok(None),
         Err(error) => return Err(with_causes(&error)),
     };
-    let mut found = Inventory { cards: Vec::new(), renumbered: false, warnings: Vec::new() };
+    let mut found = CardList { cards: Vec::new(), renumbered: false, warnings: Vec::new() };
     for index in 0..nvml.device_count().map_err(|error| error.to_string())? {
         let card = |address: String, uuid, instance| Card {
             address: Address(address),
             uuid,
-            sensor: Arc::new(Place { nvml, index, instance }),
+            sensor: Arc::new(NvmlCard { nvml, index, instance }),
         };
         match nvml.device_by_index(index) {
             Ok(device) if device.mig_mode().is_ok_and(|mode| mode.current == 1) => {
@@ -62,7 +63,7 @@ pub fn inventory() -> Result<Option<Inventory>, String> {
             Err(error) => {
                 found.renumbered = true;
                 if is_loss(&error) {
-                    // It stays on the map, where its readings mark it as lost.
+                    // The card stays on the map, where its readings mark it as lost.
                     found.cards.push(card(index.to_string(), None, None));
                     found.warnings.push(format!("GPU {index} is lost: {error}"));
                 } else {
@@ -78,7 +79,7 @@ fn is_loss(error: &NvmlError) -> bool {
     matches!(error, NvmlError::GpuLost | NvmlError::ResetRequired)
 }
 
-impl Place {
+impl NvmlCard {
     fn device(&self) -> Result<Device<'_>, NvmlError> {
         let card = self.nvml.device_by_index(self.index)?;
         match self.instance {
@@ -112,7 +113,7 @@ impl Place {
     }
 }
 
-impl Sensor for Place {
+impl Sensor for NvmlCard {
     fn read(&self) -> Reading {
         // A card that the driver listed and now won't open is of no more use to a task than a lost one.
         self.measure().unwrap_or_else(|error| Reading { lost: Some(error.to_string()), ..Reading::default() })

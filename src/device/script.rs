@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use super::Listing;
+use super::listing::Listing;
 use crate::model::Address;
 use crate::model::check::Problem;
 use crate::model::text::printable;
 
-const MOST_OUTPUT: usize = 1 << 20;
+const MAX_OUTPUT: usize = 1 << 20;
 
 /// Set for a script, so that `gpudeck discover` inside one doesn't run that script again.
 pub const INSIDE: &str = "GPUDECK_DISCOVERING";
@@ -22,7 +22,7 @@ pub const INSIDE: &str = "GPUDECK_DISCOVERING";
 enum End {
     Exited,
     TimedOut,
-    Flooded,
+    TooMuchOutput,
 }
 
 /// The addresses of `resource` that the script prints. `key` is the setting that names it.
@@ -38,7 +38,7 @@ pub fn discover(path: &Path, resource: &str, key: &str, limit: Duration) -> Resu
         _ => problem("script-not-executable", format!("cannot be run: {error}; it must be a file with chmod +x")),
     })?;
     let mut output = [Vec::new(), Vec::new()];
-    let ended = finish(&mut child, &mut output, limit);
+    let ended = run_to_end(&mut child, &mut output, limit);
     let [out, err] = output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let said = if err.trim().is_empty() { String::new() } else { format!("; it said: {}", excerpt(&err)) };
     let fail = |code, what: String| Err(problem(code, what + &said));
@@ -48,7 +48,9 @@ pub fn discover(path: &Path, resource: &str, key: &str, limit: Duration) -> Resu
             let limit = humantime::format_duration(limit);
             fail("script-timeout", format!("did not end within {limit} (discovery.timeout) and was stopped"))
         }
-        Ok((End::Flooded, _)) => fail("script-output-too-large", "printed more than 1 MiB and was stopped".into()),
+        Ok((End::TooMuchOutput, _)) => {
+            fail("script-output-too-large", "printed more than 1 MiB and was stopped".into())
+        }
         Ok((_, status)) if !status.success() && said.is_empty() && !out.trim().is_empty() => {
             fail("script-exit-nonzero", format!("failed ({status}) after printing: {}", excerpt(&out)))
         }
@@ -84,8 +86,8 @@ fn start(path: &Path) -> io::Result<Child> {
 }
 
 /// Collects the script's output. Unless it ends by itself, its whole process group is killed.
-fn finish(child: &mut Child, output: &mut [Vec<u8>; 2], limit: Duration) -> io::Result<(End, ExitStatus)> {
-    let end = follow(child, output, Instant::now() + limit);
+fn run_to_end(child: &mut Child, output: &mut [Vec<u8>; 2], limit: Duration) -> io::Result<(End, ExitStatus)> {
+    let end = read_until_exit(child, output, Instant::now() + limit);
     if let Ok(End::Exited) = end {
         return Ok((End::Exited, child.wait()?));
     }
@@ -96,7 +98,7 @@ fn finish(child: &mut Child, output: &mut [Vec<u8>; 2], limit: Duration) -> io::
     Ok((end?, ExitStatus::default()))
 }
 
-fn follow(child: &mut Child, output: &mut [Vec<u8>; 2], deadline: Instant) -> io::Result<End> {
+fn read_until_exit(child: &mut Child, output: &mut [Vec<u8>; 2], deadline: Instant) -> io::Result<End> {
     let pipe = |end: std::os::fd::OwnedFd| io::PipeReader::from(end);
     let mut pipes = [child.stdout.take().map(|end| pipe(end.into())), child.stderr.take().map(|end| pipe(end.into()))];
     let mut buffer = [0; 16 << 10];
@@ -117,8 +119,8 @@ fn follow(child: &mut Child, output: &mut [Vec<u8>; 2], deadline: Instant) -> io
                 count => bytes.extend_from_slice(&buffer[..count]),
             }
         }
-        if output.iter().any(|bytes| bytes.len() > MOST_OUTPUT) {
-            return Ok(End::Flooded);
+        if output.iter().any(|bytes| bytes.len() > MAX_OUTPUT) {
+            return Ok(End::TooMuchOutput);
         }
         if Instant::now() > deadline {
             return Ok(End::TimedOut);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::gather::{self, Gatherer, Supplies};
 use super::host;
-use super::stock::{Stock, stock};
+use super::inventory::{Inventory, inventory};
+use super::resolver::{self, Resolver, Supplies};
 use crate::config::{Config, HostSize, ManagerKind, Part, Quantity};
 use crate::model::check::{Component, Findings, Fit};
 use crate::model::text::plural;
@@ -42,38 +42,38 @@ pub fn survey(config: &Config) -> Result<Survey, Error> {
 /// As `survey`, but goes on past each problem.
 pub fn examine(config: &Config, findings: &mut Findings) -> Survey {
     let (settings, local) = (&config.resources, config.manager == ManagerKind::Local);
-    let mut gatherer = Gatherer::new(settings, findings);
-    let Stock { offered, driver, mut cores, none } = stock(&mut gatherer, local);
-    let no_gpus = none.filter(|_| local).map(|source| {
+    let mut resolver = Resolver::new(settings, findings);
+    let Inventory { offered, driver, mut cores, empty_source } = inventory(&mut resolver, local);
+    let no_gpus = empty_source.filter(|_| local).map(|source| {
         format!(
             "no GPU was found: {source} gives none. Tasks with --gpus 0 can run. To declare GPUs by hand, set \
              worker.resource.gpu.addresses=0,1; to look around with pretend ones, run `gpudeck demo`"
         )
     });
     if !local {
-        refuse_arithmetic(config, gatherer.findings);
+        refuse_arithmetic(config, resolver.findings);
     }
-    let size = gather::size(&offered, cores);
-    let task = default_task(&mut gatherer, size);
-    let executor = default_executor(&mut gatherer, config, &offered, &task, size);
-    let worker = gather::resources(&offered);
+    let size = resolver::size(&offered, cores);
+    let task = default_task(&mut resolver, size);
+    let executor = default_executor(&mut resolver, config, &offered, &task, size);
+    let worker = resolver::resources(&offered);
     if let Some(each) = executor.cores.filter(|&each| local && each > cores && settings.worker.cores.is_none()) {
         let message =
             format!("executor.cores is {each}, but this host has {cores}; one executor fits, and overloads them");
-        gatherer.findings.warn(message);
+        resolver.findings.warn(message);
         cores = each;
     }
     if local {
-        share_out(config, &Shape::of(&worker, cores), &executor, gatherer.findings);
+        check_executors_fit(config, &Shape::of(&worker, cores), &executor, resolver.findings);
     }
     let sized = Shape { cores: executor.cores.or(local.then_some(cores)), ..executor.clone() };
-    let fit = fit(&mut gatherer, &task, &sized, &offered);
+    let fit = fit(&mut resolver, &task, &sized, &offered);
     Survey {
         host: host::name(),
         cores,
         cores_counted: settings.counts_cores(),
-        visibility: gatherer.host.visibility(gather::addresses(&offered, GPU)),
-        warnings: gatherer.findings.warnings.clone(),
+        visibility: resolver.host.visibility(resolver::addresses(&offered, GPU)),
+        warnings: resolver.findings.warnings.clone(),
         worker,
         driver,
         executor,
@@ -99,28 +99,28 @@ fn refuse_arithmetic(config: &Config, findings: &mut Findings) {
     check("task", &config.resources.task, "cpus");
 }
 
-pub(super) fn default_task(gatherer: &mut Gatherer<'_>, size: HostSize) -> Needs {
-    let part = &gatherer.settings.task;
-    let mut resources = gatherer.amounts("task", part, size);
+pub(super) fn default_task(resolver: &mut Resolver<'_>, size: HostSize) -> Needs {
+    let part = &resolver.settings.task;
+    let mut resources = resolver.amounts("task", part, size);
     resources.entry(GPU.into()).or_insert(Amount::ONE);
     resources.retain(|_, amount| !amount.is_zero());
-    Needs { resources, cores: gatherer.cores("task.cpus", part, size).unwrap_or(Cores::NONE) }
+    Needs { resources, cores: resolver.cores("task.cpus", part, size).unwrap_or(Cores::NONE) }
 }
 
 fn default_executor(
-    gatherer: &mut Gatherer<'_>,
+    resolver: &mut Resolver<'_>,
     config: &Config,
     offered: &Supplies,
     task: &Needs,
     size: HostSize,
 ) -> Shape {
-    let mut resources = gatherer.counts(Component::Executor, size);
+    let mut resources = resolver.counts(Component::Executor, size);
     let unset: BTreeMap<String, u32> = if config.manager == ManagerKind::Local {
-        gatherer.enough(Component::Executor, &resources, offered);
+        resolver.check_amounts(Component::Executor, &resources, offered);
         let capped = |name: &String| config.caps.get(name).copied().unwrap_or(u32::MAX);
         offered
             .keys()
-            .map(|name| (name.clone(), capped(name).min(gather::addresses(offered, name).len() as u32)))
+            .map(|name| (name.clone(), capped(name).min(resolver::addresses(offered, name).len() as u32)))
             .collect()
     } else {
         task.resources.iter().map(|(name, amount)| (name.clone(), amount.devices())).collect()
@@ -135,14 +135,14 @@ fn default_executor(
             let message = format!(
                 "an executor has {has}, but resource.{name}.max allows {cap} in all; raise the cap or lower the amount"
             );
-            gatherer.findings.refuse("executor-exceeds-cap", message);
+            resolver.findings.refuse("executor-exceeds-cap", message);
         }
     }
-    Shape { resources, cores: gatherer.cores("executor.cores", &config.resources.executor, size) }
+    Shape { resources, cores: resolver.cores("executor.cores", &config.resources.executor, size) }
 }
 
 /// Compares the local worker with the executors that it is to be cut into.
-fn share_out(config: &Config, worker: &Shape, executor: &Shape, findings: &mut Findings) {
+fn check_executors_fit(config: &Config, worker: &Shape, executor: &Shape, findings: &mut Findings) {
     let resources = executor.resources.iter().map(|(name, &count)| (name.clone(), Amount::whole(count))).collect();
     let room = worker.slots(&Needs { resources, cores: executor.cores.unwrap_or(Cores::NONE) });
     if let Some((each, all)) = executor.cores.zip(worker.cores).filter(|(each, all)| each > all) {
@@ -170,16 +170,16 @@ fn share_out(config: &Config, worker: &Shape, executor: &Shape, findings: &mut F
 }
 
 /// Compares the default task with an executor.
-pub(super) fn fit(gatherer: &mut Gatherer<'_>, task: &Needs, executor: &Shape, supplies: &Supplies) -> Option<Fit> {
-    let (settings, mut task) = (gatherer.settings, task.clone());
+pub(super) fn fit(resolver: &mut Resolver<'_>, task: &Needs, executor: &Shape, supplies: &Supplies) -> Option<Fit> {
+    let (settings, mut task) = (resolver.settings, task.clone());
     // A source that failed has been reported already.
     task.resources.retain(|name, _| executor.count(name) > 0 || !matches!(supplies.get(name), Some(None)));
     // Nobody asked for the default GPU, so a host with none is no error.
     if executor.count(GPU) == 0 && !settings.task.amounts.contains_key(GPU) {
         task.resources.remove(GPU);
-        if !gather::addresses(supplies, GPU).is_empty() {
+        if !resolver::addresses(supplies, GPU).is_empty() {
             let why = "executors have no GPU (executor.resource.gpu.amount, resource.gpu.max), so only tasks with --gpus 0 can run";
-            gatherer.findings.warn(why.into());
+            resolver.findings.warn(why.into());
         }
     }
     // Raising the executor's amount would not help where the host has too few.
@@ -194,11 +194,11 @@ pub(super) fn fit(gatherer: &mut Gatherer<'_>, task: &Needs, executor: &Shape, s
             "a task needs {needs} (task.resource.{name}.amount), but {} gives {gives}; ask for fewer or supply more",
             supply.source
         );
-        gatherer.findings.refuse("task-exceeds-executor", message);
+        resolver.findings.refuse("task-exceeds-executor", message);
         false
     });
     if task.cores == Cores::NONE && (settings.counts_cores() || task.gpus().is_zero()) {
         task.cores = Cores::ONE;
     }
-    gatherer.findings.fit(&task, executor)
+    resolver.findings.fit(&task, executor)
 }

@@ -13,11 +13,11 @@ use crate::model::visibility::{Vendor, Visibility};
 use crate::model::{Address, DeviceProcess, Reading};
 
 /// The least time that a card has to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Programs that hold a compute context all day and leave the card free: the desktop, and NVIDIA's
 /// server for sharing a card. The kernel cuts a name at 15 bytes.
-const BYSTANDERS: [&str; 13] = [
+const IGNORED_PROGRAMS: [&str; 13] = [
     "X",
     "Xorg",
     "Xwayland",
@@ -52,24 +52,24 @@ impl Telemetry {
         let vendor = visibility.vendor;
         let sample = move || {
             let cards = match vendor {
-                Vendor::Nvidia => nvidia::inventory().ok().flatten().map(|found| found.cards).unwrap_or_default(),
-                Vendor::Amd => amd::inventory(&card::root()),
+                Vendor::Nvidia => nvidia::list_cards().ok().flatten().map(|found| found.cards).unwrap_or_default(),
+                Vendor::Amd => amd::list_cards(&card::root()),
             };
-            let watch = |address: Address| Some((Watch::new(card::named(&cards, &address)?.clone())?, address));
-            let mut watches: Vec<_> = addresses.into_iter().filter_map(watch).collect();
+            let sampler = |address: Address| Some((Sampler::new(card::named(&cards, &address)?.clone())?, address));
+            let mut samplers: Vec<_> = addresses.into_iter().filter_map(sampler).collect();
             loop {
                 let started = Instant::now();
-                watches.iter_mut().for_each(|(watch, _)| watch.ask());
-                let deadline = started + every.max(PATIENCE);
+                samplers.iter_mut().for_each(|(sampler, _)| sampler.ask());
+                let deadline = started + every.max(READ_TIMEOUT);
                 let readings =
-                    watches.iter_mut().map(|(watch, address)| (address.clone(), watch.collect(deadline, &owner)));
+                    samplers.iter_mut().map(|(sampler, address)| (address.clone(), sampler.collect(deadline, &owner)));
                 let readings = readings.collect();
                 if dropped.try_recv() != Err(TryRecvError::Empty) {
                     return;
                 }
                 report(readings);
                 let rest = every.saturating_sub(started.elapsed());
-                if watches.is_empty() || dropped.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
+                if samplers.is_empty() || dropped.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }
             }
@@ -82,7 +82,7 @@ impl Telemetry {
 }
 
 /// One card's thread, and what was last known of the card.
-struct Watch {
+struct Sampler {
     questions: Sender<()>,
     answers: Receiver<Reading>,
     /// A question from an earlier round has no answer yet.
@@ -93,7 +93,7 @@ struct Watch {
     owners: HashMap<u32, Option<String>>,
 }
 
-impl Watch {
+impl Sampler {
     fn new(card: Card) -> Option<Self> {
         let ((questions, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
         let known = Reading { uuid: card.uuid.clone(), ..Reading::default() };
@@ -139,13 +139,14 @@ impl Watch {
             // The driver lists a process for a moment after its task has ended.
             process.task = owner(process.pid).or_else(|| self.owners.get(&process.pid)?.clone());
         }
-        processes
-            .retain(|process| process.task.is_some() || !BYSTANDERS.contains(&process.name.as_deref().unwrap_or("")));
+        processes.retain(|process| {
+            process.task.is_some() || !IGNORED_PROGRAMS.contains(&process.name.as_deref().unwrap_or(""))
+        });
         // A short task may have ended between the driver's list and `owner`. Taking it for an outsider
         // would idle the card until the next round, so a new outsider must show in a second list.
         if processes.iter().any(|process| process.task.is_none() && !self.owners.contains_key(&process.pid)) {
             self.ask();
-            if let Some(again) = self.answer(Instant::now() + PATIENCE).and_then(|reading| reading.processes) {
+            if let Some(again) = self.answer(Instant::now() + READ_TIMEOUT).and_then(|reading| reading.processes) {
                 processes
                     .retain(|process| process.task.is_some() || again.iter().any(|other| other.pid == process.pid));
             }
@@ -179,34 +180,36 @@ mod tests {
         }
     }
 
-    fn watch() -> (Watch, Sender<Vec<u32>>) {
+    fn sampler() -> (Sampler, Sender<Vec<u32>>) {
         let (lists, listed) = mpsc::channel();
         let card = Card { address: "0".into(), uuid: None, sensor: Arc::new(Scripted(Mutex::new(listed))) };
-        (Watch::new(card).unwrap(), lists)
+        (Sampler::new(card).unwrap(), lists)
     }
 
-    fn round(watch: &mut Watch, seconds: u64, owned: Option<u32>) -> Reading {
-        watch.ask();
-        watch.collect(Instant::now() + Duration::from_secs(seconds), &|pid| (Some(pid) == owned).then(|| "1.0".into()))
+    fn round(sampler: &mut Sampler, seconds: u64, owned: Option<u32>) -> Reading {
+        sampler.ask();
+        sampler
+            .collect(Instant::now() + Duration::from_secs(seconds), &|pid| (Some(pid) == owned).then(|| "1.0".into()))
     }
 
     #[test]
     fn a_card_that_hangs_keeps_only_its_name_and_its_late_answer_is_dropped() {
-        let (mut watch, lists) = watch();
+        let (mut sampler, lists) = sampler();
         lists.send(vec![]).unwrap();
-        assert_eq!(round(&mut watch, 60, None).utilisation, Some(90));
-        assert_eq!(round(&mut watch, 0, None), Reading { model: Some("card".into()), ..Reading::default() });
+        assert_eq!(round(&mut sampler, 60, None).utilisation, Some(90));
+        assert_eq!(round(&mut sampler, 0, None), Reading { model: Some("card".into()), ..Reading::default() });
         [vec![FIRST], vec![]].into_iter().for_each(|list| lists.send(list).unwrap());
-        let fresh = std::iter::repeat_with(|| round(&mut watch, 60, Some(FIRST))).find_map(|reading| reading.processes);
+        let fresh =
+            std::iter::repeat_with(|| round(&mut sampler, 60, Some(FIRST))).find_map(|reading| reading.processes);
         assert_eq!(fresh, Some(vec![]));
     }
 
     #[test]
     fn a_process_of_a_task_that_has_just_ended_is_no_outsider() {
-        let (mut watch, lists) = watch();
+        let (mut sampler, lists) = sampler();
         [vec![FIRST], vec![FIRST, SECOND], vec![FIRST]].into_iter().for_each(|list| lists.send(list).unwrap());
-        assert_eq!(round(&mut watch, 60, Some(FIRST)).outsiders().count(), 0);
-        let processes = round(&mut watch, 60, None).processes.unwrap();
+        assert_eq!(round(&mut sampler, 60, Some(FIRST)).outsiders().count(), 0);
+        let processes = round(&mut sampler, 60, None).processes.unwrap();
         assert_eq!(processes, [DeviceProcess { pid: FIRST, name: None, memory: None, task: Some("1.0".into()) }]);
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
-use super::places::{Place, places};
+use super::places::{AddressInfo, places};
 use crate::api::{JobView, Snapshot};
 use crate::model::text::{brief, joined};
 use crate::model::{Address, DeviceProcess, ExecutorState, GPU, TaskState, Time, counted};
@@ -18,6 +19,8 @@ const RECENT: Duration = Duration::from_secs(15 * 60);
 const ROUNDING: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[rustfmt::skip]
 pub enum AlertKind {
     #[serde(rename = "lost-gpu")] LostGpu,
@@ -35,26 +38,10 @@ pub enum AlertKind {
 
 impl AlertKind {
     /// Most serious first.
-    pub const ALL: [Self; 7] = [
-        Self::LostGpu,
-        Self::LostExecutor,
-        Self::Trespass,
-        Self::Outside,
-        Self::Idle,
-        Self::SlowRequest,
-        Self::Scattered,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::LostGpu => "lost-gpu",
-            Self::LostExecutor => "lost-executor",
-            Self::Trespass => "trespass",
-            Self::Outside => "outside",
-            Self::Idle => "idle",
-            Self::SlowRequest => "slow-request",
-            Self::Scattered => "scattered",
-        }
+        self.into()
     }
 }
 
@@ -74,7 +61,7 @@ impl Alert {
         Self { kind, message, executor: None, address: None, task: None, request: None }
     }
 
-    fn at(place: &Place, kind: AlertKind, what: String, task: Option<&String>) -> Self {
+    fn at(place: &AddressInfo, kind: AlertKind, what: String, task: Option<&String>) -> Self {
         Self {
             executor: place.executor.map(|executor| executor.id.clone()),
             address: Some(place.address.clone()),
@@ -93,32 +80,32 @@ pub struct Patience {
 
 /// The alerts at `now`, most serious first.
 pub fn alerts(snapshot: &Snapshot, now: Time, patience: Patience) -> Vec<Alert> {
-    let scene = Scene { snapshot, now, patience, running: OnceCell::new() };
+    let linter = Linter { snapshot, now, patience, running: OnceCell::new() };
     let mut found = Vec::new();
     for place in places(snapshot).filter(|place| place.resource == GPU) {
         match lost_gpu(&place) {
             // Whatever else is recorded of a lost card is out of date.
             Some(alert) => found.push(alert),
             None => {
-                found.extend(scene.trespass(&place));
+                found.extend(linter.trespass(&place));
                 found.extend(outside(&place));
-                found.extend(scene.idle(&place));
+                found.extend(linter.idle(&place));
             }
         }
     }
-    found.extend(scene.lost_executors().chain(scene.slow_requests()).chain(scattered(snapshot)));
+    found.extend(linter.lost_executors().chain(linter.slow_requests()).chain(scattered(snapshot)));
     found.sort_by_key(|alert| alert.kind);
     found
 }
 
-struct Scene<'a> {
+struct Linter<'a> {
     snapshot: &'a Snapshot,
     now: Time,
     patience: Patience,
     running: OnceCell<HashMap<&'a str, Option<&'a str>>>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Linter<'a> {
     /// The running tasks, with their names where they are listed. Only an alert pays for this.
     fn running(&self) -> &HashMap<&'a str, Option<&'a str>> {
         self.running.get_or_init(|| {
@@ -137,22 +124,22 @@ impl<'a> Scene<'a> {
         self.running().get(task).copied().flatten().map_or_else(|| task.into(), |name| format!("{task} {name}"))
     }
 
-    fn trespass(&self, place: &Place) -> Vec<Alert> {
+    fn trespass(&self, place: &AddressInfo) -> Vec<Alert> {
         let (Some(holders), Some(device)) = (place.tasks, place.device) else { return Vec::new() };
         let users = device.processes.iter().flatten().filter_map(|process| process.task.as_ref());
         // A reading can be a moment older than the end of the task that it names.
-        let mut strays: Vec<&String> =
+        let mut trespassers: Vec<&String> =
             users.filter(|task| !holders.contains(task) && self.running().contains_key(task.as_str())).collect();
-        strays.sort();
-        strays.dedup();
+        trespassers.sort();
+        trespassers.dedup();
         let alert = |task: &String| {
             let what = format!("is used by a task that doesn't hold it ({})", self.titled(task));
             Alert::at(place, AlertKind::Trespass, what, Some(task))
         };
-        strays.into_iter().map(alert).collect()
+        trespassers.into_iter().map(alert).collect()
     }
 
-    fn idle(&self, place: &Place) -> Option<Alert> {
+    fn idle(&self, place: &AddressInfo) -> Option<Alert> {
         let span = self.now.since(place.idle_since?);
         (span >= self.patience.idle).then(|| {
             let holders = place.tasks.unwrap_or_default();
@@ -197,12 +184,12 @@ fn some_of(mut names: impl Iterator<Item = String>) -> String {
     }
 }
 
-fn lost_gpu(place: &Place) -> Option<Alert> {
+fn lost_gpu(place: &AddressInfo) -> Option<Alert> {
     let words = place.device?.lost.as_ref()?;
     Some(Alert::at(place, AlertKind::LostGpu, format!("is lost: {words}"), place.tasks.and_then(<[_]>::first)))
 }
 
-fn outside(place: &Place) -> Option<Alert> {
+fn outside(place: &AddressInfo) -> Option<Alert> {
     // The driver and other applications may run what they like on their own addresses.
     let device = place.device.filter(|_| place.holder.is_none())?;
     // From inside a container a task's own processes look like nameless strangers.

@@ -3,7 +3,7 @@
 use crate::api::{ExecutorView, Snapshot};
 use crate::model::{Address, Reading, Time};
 
-pub struct Place<'a> {
+pub struct AddressInfo<'a> {
     pub host: &'a str,
     pub resource: &'a str,
     pub address: &'a Address,
@@ -18,7 +18,7 @@ pub struct Place<'a> {
 }
 
 /// The addresses of live executors, then the workers' spare ones.
-pub fn places(snapshot: &Snapshot) -> impl Iterator<Item = Place<'_>> {
+pub fn places(snapshot: &Snapshot) -> impl Iterator<Item = AddressInfo<'_>> {
     live(snapshot).flat_map(owned).chain(spare(snapshot))
 }
 
@@ -27,9 +27,9 @@ pub fn live(snapshot: &Snapshot) -> impl Iterator<Item = &ExecutorView> {
     snapshot.executors.iter().filter(|executor| executor.ended_at.is_none())
 }
 
-pub fn owned(executor: &ExecutorView) -> impl Iterator<Item = Place<'_>> {
+pub fn owned(executor: &ExecutorView) -> impl Iterator<Item = AddressInfo<'_>> {
     executor.resources.iter().flat_map(move |(resource, views)| {
-        views.iter().map(move |view| Place {
+        views.iter().map(move |view| AddressInfo {
             host: &executor.host,
             resource,
             address: &view.address,
@@ -44,10 +44,10 @@ pub fn owned(executor: &ExecutorView) -> impl Iterator<Item = Place<'_>> {
     })
 }
 
-pub fn spare(snapshot: &Snapshot) -> impl Iterator<Item = Place<'_>> {
+pub fn spare(snapshot: &Snapshot) -> impl Iterator<Item = AddressInfo<'_>> {
     let lists = snapshot.workers.iter().flat_map(|worker| worker.resources.iter().map(move |list| (worker, list)));
     lists.flat_map(|(worker, (resource, views))| {
-        views.iter().map(move |view| Place {
+        views.iter().map(move |view| AddressInfo {
             host: &worker.host,
             resource,
             address: &view.address,

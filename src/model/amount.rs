@@ -2,11 +2,15 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::ops::{Sub, SubAssign};
 use std::str::FromStr;
 
+use derive_more::{Add, AddAssign};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 /// A part of one device, in integer units.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Add, AddAssign)]
 pub struct Share(u64);
 
 impl Share {
@@ -29,7 +33,8 @@ impl fmt::Display for Share {
 }
 
 /// How much of a resource: a whole number of devices, or a fraction of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", description = "Whole devices or a fraction of one: 2, 0.25, 1/3 or 0")]
 pub struct Amount {
     numerator: u64,
     denominator: u64,
@@ -140,10 +145,11 @@ impl PartialOrd for Amount {
     }
 }
 
-super::json_as_text!(Amount, "Whole devices or a fraction of one: 2, 0.25, 1/3 or 0");
-
 /// CPU cores, in thousandths. Spark allows a task half a core.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Add, AddAssign)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "A number of cores: 4 or 0.5")]
 pub struct Cores(u64);
 
 impl Cores {
@@ -187,28 +193,19 @@ impl fmt::Display for Cores {
     }
 }
 
-super::json_as_text!(Cores, "A number of cores: 4 or 0.5");
-
-macro_rules! arithmetic {
+macro_rules! saturating_subtraction {
     ($($type:ty),*) => {$(
-        impl Add for $type {
-            type Output = Self;
-            fn add(self, other: Self) -> Self { Self(self.0 + other.0) }
-        }
         /// Stops at zero.
         impl Sub for $type {
             type Output = Self;
             fn sub(self, other: Self) -> Self { Self(self.0.saturating_sub(other.0)) }
-        }
-        impl AddAssign for $type {
-            fn add_assign(&mut self, other: Self) { *self = *self + other; }
         }
         impl SubAssign for $type {
             fn sub_assign(&mut self, other: Self) { *self = *self - other; }
         }
     )*};
 }
-arithmetic!(Share, Cores);
+saturating_subtraction!(Share, Cores);
 
 #[cfg(test)]
 mod tests {

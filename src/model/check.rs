@@ -2,8 +2,6 @@
 //!
 //! It collects every problem, so that one run shows all that must be mended.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use super::text::{joined, plural};
@@ -13,21 +11,12 @@ use super::{Address, Cores, Error, GPU, Needs, Shape, counted};
 pub const CPUS: &str = "cpus";
 
 /// A part of the system that has addresses of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Component {
     Executor,
     Driver,
     Worker,
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        to.write_str(match self {
-            Self::Executor => "executor",
-            Self::Driver => "driver",
-            Self::Worker => "worker",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

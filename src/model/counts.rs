@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TaskState;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::AddAssign)]
 #[rustfmt::skip]
 pub struct Counts {
     #[serde(rename = "pending")] pub pending: u64,
@@ -43,11 +43,5 @@ impl Counts {
 
     pub fn total(self) -> u64 {
         self.unfinished() + self.succeeded + self.unsuccessful()
-    }
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        TaskState::ALL.iter().for_each(|&state| *self.of(state) += other.get(state));
     }
 }

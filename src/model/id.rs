@@ -3,21 +3,38 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use derive_more::Display;
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "A job: 12")]
 pub struct JobId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "A task: 12.0")]
+#[display("{job}.{index}")]
 pub struct TaskId {
     pub job: JobId,
     pub index: u32,
 }
 
 /// A request keeps its number when it is granted: `r4` becomes executor `4`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "An executor: 4")]
 pub struct ExecutorId(pub u64);
 
 /// What a user names on the command line: a whole job, or one of its tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "A job or a task: 12 or 12.0")]
 pub struct TaskSelector {
     pub job: JobId,
     pub index: Option<u32>,
@@ -106,24 +123,6 @@ impl FromStr for ExecutorId {
     }
 }
 
-impl fmt::Display for JobId {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(to)
-    }
-}
-
-impl fmt::Display for ExecutorId {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(to)
-    }
-}
-
-impl fmt::Display for TaskId {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(to, "{}.{}", self.job, self.index)
-    }
-}
-
 impl fmt::Display for TaskSelector {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.task() {
@@ -132,8 +131,3 @@ impl fmt::Display for TaskSelector {
         }
     }
 }
-
-super::json_as_text!(JobId, "A job: 12");
-super::json_as_text!(TaskId, "A task: 12.0");
-super::json_as_text!(TaskSelector, "A job or a task: 12 or 12.0");
-super::json_as_text!(ExecutorId, "An executor: 4");

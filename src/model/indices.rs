@@ -5,8 +5,11 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use rangemap::RangeSet;
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", description = "Array indices: 1-100, 0,5,9 or 0-90:10")]
 pub struct Indices {
     ranges: RangeSet<u32>,
     count: u64,
@@ -133,8 +136,6 @@ impl fmt::Display for Indices {
         to.write_str(&self.abridged(usize::MAX))
     }
 }
-
-super::json_as_text!(Indices, "Array indices: 1-100, 0,5,9 or 0-90:10");
 
 #[cfg(test)]
 mod tests {

@@ -34,31 +34,6 @@ pub use run::{LogId, ProcessId, Run};
 pub use state::{ExecutorState, Promise, Role, Stream, TaskState};
 pub use time::Time;
 
-/// Gives a type with `Display` and `FromStr` the same spelling in JSON.
-macro_rules! json_as_text {
-    ($type:ty, $description:literal) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-        impl schemars::JsonSchema for $type {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string", "description": $description})
-            }
-        }
-    };
-}
-use json_as_text;
-
 /// Property tests draw the same cases on every run.
 #[cfg(test)]
 pub(crate) fn seeded() -> proptest::test_runner::Config {

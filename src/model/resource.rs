@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use derive_more::{Display, From};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,21 +13,10 @@ use super::{Amount, Cores};
 pub const GPU: &str = "gpu";
 
 /// An opaque name for one device. Never parsed as a number.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, Display, From)]
 #[serde(transparent)]
+#[from(&str)]
 pub struct Address(pub String);
-
-impl From<&str> for Address {
-    fn from(text: &str) -> Self {
-        Self(text.to_owned())
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(to)
-    }
-}
 
 /// Addresses by resource name, each list in the order found.
 pub type Resources = BTreeMap<String, Vec<Address>>;

@@ -6,8 +6,13 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[rustfmt::skip]
+#[schemars(with = "String", description = "An RFC 3339 time in UTC")]
 pub struct Time(pub i64);
 
 impl Time {
@@ -59,5 +64,3 @@ impl FromStr for Time {
             .map_err(|_| format!("{text:?} is not a time like 2027-01-02T10:00:00Z"))
     }
 }
-
-super::json_as_text!(Time, "An RFC 3339 time in UTC");

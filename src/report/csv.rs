@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::words::{addresses, known, request_state};
+use super::words::{addresses, or_empty};
 use crate::api::{ExecutorView, JobView, RequestView, Snapshot, TaskView};
 use crate::mirror::alerts::Alert;
-use crate::mirror::places::{Place, places};
+use crate::mirror::places::{AddressInfo, places};
 use crate::model::text::{joined, printable};
 use crate::model::{EventView, GPU, Severity, Time};
 
@@ -41,26 +41,26 @@ impl CsvTable {
 
 /// Every row ends with the snapshot's time, so later snapshots can go on under the first header.
 pub fn csv(snapshot: &Snapshot, alerts: &[Alert], table: CsvTable, with_header: bool) -> io::Result<Vec<u8>> {
-    let sheet = Sheet { taken_at: snapshot.taken_at, with_header };
+    let table_writer = TableWriter { taken_at: snapshot.taken_at, with_header };
     match table {
-        CsvTable::Tasks => sheet.of(&snapshot.tasks, TASKS),
-        CsvTable::Jobs => sheet.of(&snapshot.jobs, JOBS),
-        CsvTable::Executors => sheet.of(&snapshot.executors, EXECUTORS),
-        CsvTable::Addresses => sheet.of(&places(snapshot).collect::<Vec<_>>(), &address_columns()),
-        CsvTable::Requests => sheet.of(&snapshot.requests, REQUESTS),
-        CsvTable::Alerts => sheet.of(alerts, ALERTS),
-        CsvTable::Events => sheet.of(&snapshot.events, EVENTS),
+        CsvTable::Tasks => table_writer.of(&snapshot.tasks, TASKS),
+        CsvTable::Jobs => table_writer.of(&snapshot.jobs, JOBS),
+        CsvTable::Executors => table_writer.of(&snapshot.executors, EXECUTORS),
+        CsvTable::Addresses => table_writer.of(&places(snapshot).collect::<Vec<_>>(), &address_columns()),
+        CsvTable::Requests => table_writer.of(&snapshot.requests, REQUESTS),
+        CsvTable::Alerts => table_writer.of(alerts, ALERTS),
+        CsvTable::Events => table_writer.of(&snapshot.events, EVENTS),
     }
 }
 
 type Column<T> = (&'static str, fn(&T) -> String);
 
-struct Sheet {
+struct TableWriter {
     taken_at: Time,
     with_header: bool,
 }
 
-impl Sheet {
+impl TableWriter {
     fn of<T>(&self, rows: &[T], columns: &[Column<T>]) -> io::Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         if self.with_header {
@@ -68,7 +68,7 @@ impl Sheet {
         }
         let taken_at = self.taken_at.to_string();
         for row in rows {
-            columns.iter().try_for_each(|(_, cell)| writer.write_field(inert(&cell(row)).as_bytes()))?;
+            columns.iter().try_for_each(|(_, cell)| writer.write_field(escape_formula(&cell(row)).as_bytes()))?;
             writer.write_record([&taken_at])?;
         }
         writer.into_inner().map_err(|error| error.into_error())
@@ -76,7 +76,7 @@ impl Sheet {
 }
 
 /// An apostrophe makes a spreadsheet take a cell as text. A negative number needs none.
-fn inert(cell: &str) -> Cow<'_, str> {
+fn escape_formula(cell: &str) -> Cow<'_, str> {
     let cell = printable(cell);
     let opens_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if opens_formula && cell.parse::<i64>().is_err() { format!("'{cell}").into() } else { cell }
@@ -87,90 +87,90 @@ const TASKS: &[Column<TaskView>] = &[
     ("job", |task| task.job.clone()),
     ("name", |task| task.name.clone()),
     ("state", |task| task.state.to_string()),
-    ("executor", |task| known(task.executor.as_ref())),
+    ("executor", |task| or_empty(task.executor.as_ref())),
     ("addresses", |task| addresses(task.addresses.as_ref())),
-    ("gpus", |task| known(task.gpus)),
+    ("gpus", |task| or_empty(task.gpus)),
     ("attempts", |task| task.attempts.to_string()),
-    ("exit_code", |task| known(task.exit_code)),
-    ("reason", |task| known(task.reason.as_ref())),
-    ("submitted_at", |task| known(task.submitted_at)),
-    ("started_at", |task| known(task.started_at)),
-    ("ended_at", |task| known(task.ended_at)),
+    ("exit_code", |task| or_empty(task.exit_code)),
+    ("reason", |task| or_empty(task.reason.as_ref())),
+    ("submitted_at", |task| or_empty(task.submitted_at)),
+    ("started_at", |task| or_empty(task.started_at)),
+    ("ended_at", |task| or_empty(task.ended_at)),
 ];
 
 const JOBS: &[Column<JobView>] = &[
     ("id", |job| job.id.clone()),
     ("name", |job| job.name.clone()),
-    ("command", |job| known(job.command.as_ref())),
-    ("gpus", |job| known(job.needs.as_ref().map(|needs| needs.gpus().as_f64()))),
-    ("priority", |job| known(job.priority)),
+    ("command", |job| or_empty(job.command.as_ref())),
+    ("gpus", |job| or_empty(job.needs.as_ref().map(|needs| needs.gpus().as_f64()))),
+    ("priority", |job| or_empty(job.priority)),
     ("pending", |job| job.counts.pending.to_string()),
     ("running", |job| job.counts.running.to_string()),
     ("succeeded", |job| job.counts.succeeded.to_string()),
     ("failed", |job| job.counts.failed.to_string()),
     ("cancelled", |job| job.counts.cancelled.to_string()),
     ("lost", |job| job.counts.lost.to_string()),
-    ("gpu_hours_held", |job| known(job.gpu_hours_held)),
-    ("gpu_hours_used", |job| known(job.gpu_hours_used)),
-    ("reason", |job| known(job.reason.as_ref())),
-    ("submitted_at", |job| known(job.submitted_at)),
-    ("ended_at", |job| known(job.ended_at)),
+    ("gpu_hours_held", |job| or_empty(job.gpu_hours_held)),
+    ("gpu_hours_used", |job| or_empty(job.gpu_hours_used)),
+    ("reason", |job| or_empty(job.reason.as_ref())),
+    ("submitted_at", |job| or_empty(job.submitted_at)),
+    ("ended_at", |job| or_empty(job.ended_at)),
 ];
 
 const EXECUTORS: &[Column<ExecutorView>] = &[
     ("id", |executor| executor.id.clone()),
     ("host", |executor| executor.host.clone()),
     ("state", |executor| executor.state.to_string()),
-    ("pid", |executor| known(executor.pid)),
+    ("pid", |executor| or_empty(executor.pid)),
     ("gpus", |executor| executor.resources.get(GPU).map_or(0, Vec::len).to_string()),
     ("addresses", |executor| joined(executor.resources.get(GPU).into_iter().flatten().map(|gpu| &gpu.address), ",")),
-    ("cores", |executor| known(executor.cores)),
-    ("cores_used", |executor| known(executor.cores_used)),
+    ("cores", |executor| or_empty(executor.cores)),
+    ("cores_used", |executor| or_empty(executor.cores_used)),
     ("running", |executor| executor.running.to_string()),
-    ("origin", |executor| known(executor.origin.as_ref())),
-    ("reason", |executor| known(executor.reason.as_ref())),
-    ("started_at", |executor| known(executor.started_at)),
-    ("ended_at", |executor| known(executor.ended_at)),
-    ("expires_at", |executor| known(executor.expires_at)),
+    ("origin", |executor| or_empty(executor.origin.as_ref())),
+    ("reason", |executor| or_empty(executor.reason.as_ref())),
+    ("started_at", |executor| or_empty(executor.started_at)),
+    ("ended_at", |executor| or_empty(executor.ended_at)),
+    ("expires_at", |executor| or_empty(executor.expires_at)),
 ];
 
-fn address_columns<'a>() -> [Column<Place<'a>>; 16] {
+fn address_columns<'a>() -> [Column<AddressInfo<'a>>; 16] {
     [
-        ("executor", |place| known(place.executor.map(|executor| &executor.id))),
+        ("executor", |place| or_empty(place.executor.map(|executor| &executor.id))),
         ("host", |place| place.host.into()),
         ("resource", |place| place.resource.into()),
         ("address", |place| place.address.to_string()),
-        ("holder", |place| known(place.holder)),
-        ("used", |place| known(place.used)),
+        ("holder", |place| or_empty(place.holder)),
+        ("used", |place| or_empty(place.used)),
         ("tasks", |place| joined(place.tasks.unwrap_or_default(), " ")),
-        ("blocked", |place| known(place.blocked)),
-        ("idle_since", |place| known(place.idle_since)),
-        ("model", |place| known(place.device.and_then(|device| device.model.as_ref()))),
-        ("uuid", |place| known(place.device.and_then(|device| device.uuid.as_ref()))),
-        ("utilisation", |place| known(place.device.and_then(|device| device.utilisation))),
-        ("memory_used", |place| known(place.device.and_then(|device| device.memory_used))),
-        ("memory_total", |place| known(place.device.and_then(|device| device.memory_total))),
-        ("temperature", |place| known(place.device.and_then(|device| device.temperature))),
-        ("power", |place| known(place.device.and_then(|device| device.power))),
+        ("blocked", |place| or_empty(place.blocked)),
+        ("idle_since", |place| or_empty(place.idle_since)),
+        ("model", |place| or_empty(place.device.and_then(|device| device.model.as_ref()))),
+        ("uuid", |place| or_empty(place.device.and_then(|device| device.uuid.as_ref()))),
+        ("utilisation", |place| or_empty(place.device.and_then(|device| device.utilisation))),
+        ("memory_used", |place| or_empty(place.device.and_then(|device| device.memory_used))),
+        ("memory_total", |place| or_empty(place.device.and_then(|device| device.memory_total))),
+        ("temperature", |place| or_empty(place.device.and_then(|device| device.temperature))),
+        ("power", |place| or_empty(place.device.and_then(|device| device.power))),
     ]
 }
 
 const REQUESTS: &[Column<RequestView>] = &[
     ("id", |request| request.id.clone()),
-    ("state", |request| request_state(request.state).into()),
-    ("gpus", |request| known(request.shape.as_ref().map(|shape| shape.count(GPU)))),
-    ("promise", |request| known(request.promise)),
-    ("origin", |request| known(request.origin.as_ref())),
+    ("state", |request| <&str>::from(request.state).into()),
+    ("gpus", |request| or_empty(request.shape.as_ref().map(|shape| shape.count(GPU)))),
+    ("promise", |request| or_empty(request.promise)),
+    ("origin", |request| or_empty(request.origin.as_ref())),
     ("reason", |request| request.reason.clone()),
-    ("requested_at", |request| known(request.requested_at)),
+    ("requested_at", |request| or_empty(request.requested_at)),
 ];
 
 const ALERTS: &[Column<Alert>] = &[
     ("kind", |alert| alert.kind.name().into()),
-    ("executor", |alert| known(alert.executor.as_ref())),
-    ("address", |alert| known(alert.address.as_ref())),
-    ("task", |alert| known(alert.task.as_ref())),
-    ("request", |alert| known(alert.request.as_ref())),
+    ("executor", |alert| or_empty(alert.executor.as_ref())),
+    ("address", |alert| or_empty(alert.address.as_ref())),
+    ("task", |alert| or_empty(alert.task.as_ref())),
+    ("request", |alert| or_empty(alert.request.as_ref())),
     ("message", |alert| alert.message.clone()),
 ];
 

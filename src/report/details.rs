@@ -2,7 +2,7 @@
 
 use super::table::{lines, paragraphs, table, titled};
 use super::text::tasks;
-use super::words::{age, gpu_hours, known, run_time, tally, to_the_second};
+use super::words::{age, gpu_hours, or_empty, run_time, tally, to_the_second};
 use crate::api::{Details, JobView, TaskView};
 use crate::model::{TaskState, Time};
 
@@ -37,7 +37,7 @@ pub fn details(details: &Details, now: Time) -> String {
 }
 
 fn because(reason: Option<&String>) -> String {
-    known(reason.map(|reason| format!(": {reason}")))
+    or_empty(reason.map(|reason| format!(": {reason}")))
 }
 
 fn job_verdict(job: &JobView) -> String {
@@ -45,11 +45,11 @@ fn job_verdict(job: &JobView) -> String {
 }
 
 fn task_verdict(task: &TaskView, now: Time) -> String {
-    let time = |word: &str| known(task.started_at.map(|_| format!(" {word} {}", run_time(task, now))));
+    let time = |word: &str| or_empty(task.started_at.map(|_| format!(" {word} {}", run_time(task, now))));
     let state = match task.state {
         TaskState::Pending => "is pending".into(),
         TaskState::Running => {
-            let place = known(task.executor.as_ref().map(|id| format!(" on executor {id}")));
+            let place = or_empty(task.executor.as_ref().map(|id| format!(" on executor {id}")));
             format!("has been running{place}{}", time("for"))
         }
         TaskState::Succeeded | TaskState::Failed => format!("{}{}", task.state, time("after")),

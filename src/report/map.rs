@@ -1,9 +1,9 @@
 //! Executors, their addresses and the requests for more, as text.
 
 use super::table::{paragraphs, table, titled};
-use super::words::{age, known, qualified, request_state, rounded};
+use super::words::{age, or_empty, qualified, rounded};
 use crate::api::{ExecutorView, Snapshot};
-use crate::mirror::places::{Place, live, owned, spare};
+use crate::mirror::places::{AddressInfo, live, owned, spare};
 use crate::model::text::joined;
 use crate::model::{GPU, Reading, Time};
 
@@ -22,11 +22,11 @@ pub fn executors(snapshot: &Snapshot) -> String {
             executor.host.clone(),
             executor.state.to_string(),
             joined(lists, " "),
-            known(gpus_held(executor).filter(|_| alive)),
-            known(alive.then_some(executor.running)),
+            or_empty(gpus_held(executor).filter(|_| alive)),
+            or_empty(alive.then_some(executor.running)),
             age(executor.started_at, executor.ended_at.unwrap_or(now)),
-            known(executor.pid),
-            known(executor.origin.as_ref()),
+            or_empty(executor.pid),
+            or_empty(executor.origin.as_ref()),
             note(executor, now),
         ]
     });
@@ -39,10 +39,10 @@ pub(super) fn requests(snapshot: &Snapshot) -> String {
     let rows = snapshot.requests.iter().map(|request| {
         [
             request.id.clone(),
-            request_state(request.state).into(),
-            known(request.shape.as_ref()),
+            <&str>::from(request.state).into(),
+            or_empty(request.shape.as_ref()),
             age(request.requested_at, snapshot.taken_at),
-            known(request.origin.as_ref()),
+            or_empty(request.origin.as_ref()),
             request.reason.clone(),
         ]
     });
@@ -74,7 +74,7 @@ pub(super) fn by_address(snapshot: &Snapshot) -> String {
 
 /// One line for each executor, and one character for each address.
 pub(super) fn by_executor(snapshot: &Snapshot) -> String {
-    let cell = |place: Place| match place.used {
+    let cell = |place: AddressInfo| match place.used {
         _ if place.blocked.is_some() => 'x',
         None => '?',
         Some(1.0..) => '#',
@@ -87,8 +87,8 @@ pub(super) fn by_executor(snapshot: &Snapshot) -> String {
             executor.host.clone(),
             executor.state.to_string(),
             owned(executor).map(cell).collect(),
-            known(gpus_held(executor)),
-            known(busy(owned(executor))),
+            or_empty(gpus_held(executor)),
+            or_empty(busy(owned(executor))),
             executor.running.to_string(),
             note(executor, snapshot.taken_at),
         ]
@@ -98,7 +98,7 @@ pub(super) fn by_executor(snapshot: &Snapshot) -> String {
 }
 
 /// The mean utilisation of the places that report one.
-pub(super) fn busy<'a>(places: impl Iterator<Item = Place<'a>>) -> Option<String> {
+pub(super) fn busy<'a>(places: impl Iterator<Item = AddressInfo<'a>>) -> Option<String> {
     let readings = places.filter_map(|place| place.device?.utilisation);
     let (sum, count) = readings.fold((0, 0), |(sum, count), percent| (sum + u64::from(percent), count + 1));
     (sum + count / 2).checked_div(count).map(|mean| format!("{mean}%"))
@@ -116,10 +116,13 @@ fn remarks<const N: usize>(parts: [String; N]) -> String {
 
 fn note(executor: &ExecutorView, now: Time) -> String {
     let expiry = executor.expires_at.filter(|_| executor.ended_at.is_none());
-    remarks([known(executor.reason.as_ref()), known(expiry.map(|end| format!("ends in {}", age(Some(now), end))))])
+    remarks([
+        or_empty(executor.reason.as_ref()),
+        or_empty(expiry.map(|end| format!("ends in {}", age(Some(now), end)))),
+    ])
 }
 
-fn address_row(place: &Place, now: Time) -> [String; 9] {
+fn address_row(place: &AddressInfo, now: Time) -> [String; 9] {
     let tasks = place.tasks.unwrap_or_default();
     let more = (tasks.len() > 4).then(|| format!(" +{}", tasks.len() - 4));
     let idle = place.idle_since.map(|since| format!("idle {}", age(Some(since), now)));
@@ -128,11 +131,11 @@ fn address_row(place: &Place, now: Time) -> [String; 9] {
         String::new(),
         String::new(),
         qualified(place.resource, place.address),
-        known(place.executor.map(|_| bar(place.used))),
-        known(place.device.and_then(|device| device.utilisation).map(|percent| format!("{percent:>3}%"))),
-        known(place.device.and_then(memory)),
-        joined(tasks.iter().take(4), " ") + &known(more),
-        remarks([known(place.blocked), known(idle)]),
+        or_empty(place.executor.map(|_| bar(place.used))),
+        or_empty(place.device.and_then(|device| device.utilisation).map(|percent| format!("{percent:>3}%"))),
+        or_empty(place.device.and_then(memory)),
+        joined(tasks.iter().take(4), " ") + &or_empty(more),
+        remarks([or_empty(place.blocked), or_empty(idle)]),
     ]
 }
 
@@ -149,5 +152,5 @@ fn bar(used: Option<f64>) -> String {
 
 fn memory(device: &Reading) -> Option<String> {
     let total = device.memory_total.map(|total| format!("/{:.0}", total as f64 / GIB));
-    Some(format!("{:.1}{}G", device.memory_used? as f64 / GIB, known(total)))
+    Some(format!("{:.1}{}G", device.memory_used? as f64 / GIB, or_empty(total)))
 }

@@ -7,10 +7,10 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::words::{known, request_state, source_kind};
+use super::words::or_empty;
 use crate::api::{JobView, RequestState, Snapshot};
 use crate::mirror::alerts::{Alert, AlertKind};
-use crate::mirror::places::{Place, live, places};
+use crate::mirror::places::{AddressInfo, live, places};
 use crate::model::text::printable;
 use crate::model::{ExecutorState, TaskState};
 
@@ -68,8 +68,8 @@ impl Metrics {
     fn totals(&mut self, snapshot: &Snapshot, alerts: &[Alert]) {
         let summary = &snapshot.summary;
         let source = &summary.source;
-        let manager = known(source.manager.as_ref());
-        let about = labels([("kind", source_kind(source.kind)), ("name", &source.name), ("manager", &manager)]);
+        let manager = or_empty(source.manager.as_ref());
+        let about = labels([("kind", source.kind.into()), ("name", &source.name), ("manager", &manager)]);
         self.add("source_info", "What these metrics describe.", [(about, 1.0)]);
 
         let tasks = |&state: &TaskState| (labels([("state", state.name())]), summary.counts.get(state) as f64);
@@ -82,20 +82,20 @@ impl Metrics {
         self.add("executor_target", "How many executors are wanted.", alone(summary.target.map(f64::from)));
         let requests = [RequestState::Pending, RequestState::Starting].map(|state| {
             let count = snapshot.requests.iter().filter(|request| request.state == state).count();
-            (labels([("state", request_state(state))]), count as f64)
+            (labels([("state", state.into())]), count as f64)
         });
         self.add("requests", "Executors that were asked for and have not registered.", requests);
         self.add("paused", "1 while no new task starts.", alone(Some(f64::from(summary.paused))));
         self.add("notices", "Standing conditions, such as a full disk.", alone(Some(summary.notices.len() as f64)));
-        let alerts = AlertKind::ALL.map(|kind| {
+        let alerts = AlertKind::ALL.iter().map(|&kind| {
             (labels([("kind", kind.name())]), alerts.iter().filter(|alert| alert.kind == kind).count() as f64)
         });
         self.add("alerts", "Alerts of each kind.", alerts);
     }
 
     fn addresses(&mut self, snapshot: &Snapshot) {
-        let places: Vec<Place> = places(snapshot).collect();
-        let named = |place: &Place| {
+        let places: Vec<AddressInfo> = places(snapshot).collect();
+        let named = |place: &AddressInfo| {
             let executor = place.executor.map_or("", |executor| &executor.id);
             labels([
                 ("executor", executor),
@@ -104,14 +104,14 @@ impl Metrics {
                 ("address", &place.address.0),
             ])
         };
-        let about = |place: &Place| {
+        let about = |place: &AddressInfo| {
             let model = place.device.and_then(|device| device.model.as_deref()).unwrap_or_default();
             ([named(place), labels([("holder", place.holder.unwrap_or_default()), ("model", model)])].concat(), 1.0)
         };
         self.add("address_info", "Each address, with its holder if no executor owns it.", places.iter().map(about));
-        let idle = |place: &Place| Some((named(place), snapshot.taken_at.since(place.idle_since?).as_secs_f64()));
+        let idle = |place: &AddressInfo| Some((named(place), snapshot.taken_at.since(place.idle_since?).as_secs_f64()));
         self.add("address_idle_seconds", "How long it has been held but idle.", places.iter().filter_map(idle));
-        let measures: &[Measure<Place>] = &[
+        let measures: &[Measure<AddressInfo>] = &[
             ("address_held_ratio", "The share that tasks hold.", |place| place.used),
             ("address_blocked", "1 while no new task may go there.", |place| Some(place.blocked.is_some().into())),
             ("gpu_utilisation_ratio", "Measured use.", |place| Some(f64::from(place.device?.utilisation?) / 100.0)),

@@ -2,9 +2,7 @@
 
 use super::map;
 use super::table::{lines, paragraphs, table, titled};
-use super::words::{
-    addresses, age, gpu_hours, known, noticeable, rounded, run_time, source_kind, tally, to_the_second,
-};
+use super::words::{addresses, age, gpu_hours, noticeable, or_empty, rounded, run_time, tally, to_the_second};
 use crate::api::{JobView, Snapshot, TaskView};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{live, owned, places};
@@ -60,17 +58,18 @@ fn abridged<T>(rows: &[T], most: usize, draw: impl Fn(&[T]) -> String) -> String
 fn heading(snapshot: &Snapshot) -> String {
     let summary = &snapshot.summary;
     let source = &summary.source;
-    let manager = known(source.manager.as_ref().map(|manager| format!(", {manager}")));
+    let manager = or_empty(source.manager.as_ref().map(|manager| format!(", {manager}")));
     let time = to_the_second(snapshot.taken_at);
-    let title = format!("gpudeck  {} ({}{manager})  {time}", source.name, source_kind(source.kind));
+    let title = format!("gpudeck  {} ({}{manager})  {time}", source.name, <&str>::from(source.kind));
 
     let mut executors = live(snapshot).count().to_string();
-    executors += &known(summary.target.map(|target| format!(" of {target}")));
+    executors += &or_empty(summary.target.map(|target| format!(" of {target}")));
     if !snapshot.requests.is_empty() {
         executors += &format!(", {}", plural(snapshot.requests.len(), "request"));
     }
     if let Some(dynamic) = &summary.dynamic_allocation {
-        executors += &format!(", dynamic from {}{}", dynamic.min, known(dynamic.max.map(|max| format!(" to {max}"))));
+        executors +=
+            &format!(", dynamic from {}{}", dynamic.min, or_empty(dynamic.max.map(|max| format!(" to {max}"))));
     }
     let mut tasks = if summary.counts.total() == 0 { "none".into() } else { tally(summary.counts) };
     if summary.paused {
@@ -79,14 +78,16 @@ fn heading(snapshot: &Snapshot) -> String {
     let spent = summary.usage;
     let hours = gpu_hours(spent.gpu_hours_held, spent.gpu_hours_used).map(|hours| {
         hours
-            + &known(noticeable(spent.gpu_hours_without_task).map(|spare| format!(", {} with no task", rounded(spare))))
+            + &or_empty(
+                noticeable(spent.gpu_hours_without_task).map(|spare| format!(", {} with no task", rounded(spare))),
+            )
     });
     let facts = [
         ("executors", executors),
         ("GPUs", gpus(snapshot)),
         ("driver", addresses(summary.driver.resources.as_ref())),
         ("tasks", tasks),
-        ("GPU-hours", known(hours)),
+        ("GPU-hours", or_empty(hours)),
     ];
     let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
     titled(lines([title]).trim_end(), table(["", ""], facts.map(|(label, value)| [label.into(), value])))
@@ -99,13 +100,13 @@ fn gpus(snapshot: &Snapshot) -> String {
         (count, Some(held)) => format!("{} of {count} held", rounded(held)),
         (count, None) => format!("{count}; this source doesn't say which tasks hold them"),
     };
-    held + &known(map::busy(gpus()).map(|busy| format!(", {busy} busy")))
+    held + &or_empty(map::busy(gpus()).map(|busy| format!(", {busy} busy")))
 }
 
 fn running_tasks(tasks: &[&TaskView], now: Time) -> String {
     let rows = tasks.iter().map(|task| {
-        let (executor, held) = (known(task.executor.as_ref()), addresses(task.addresses.as_ref()));
-        [task.id.clone(), task.name.clone(), executor, held, known(task.gpus.map(rounded)), run_time(task, now)]
+        let (executor, held) = (or_empty(task.executor.as_ref()), addresses(task.addresses.as_ref()));
+        [task.id.clone(), task.name.clone(), executor, held, or_empty(task.gpus.map(rounded)), run_time(task, now)]
     });
     table(["TASK", "NAME", "EXECUTOR", "GPU", "SHARE", "TIME"], rows)
 }
@@ -113,13 +114,13 @@ fn running_tasks(tasks: &[&TaskView], now: Time) -> String {
 fn waiting_jobs(jobs: &[&JobView], now: Time) -> String {
     let rows = jobs.iter().map(|job| {
         [
-            job.id.clone() + &known(job.waiting.as_ref().map(|indices| format!(".{indices}"))),
+            job.id.clone() + &or_empty(job.waiting.as_ref().map(|indices| format!(".{indices}"))),
             job.name.clone(),
             job.counts.pending.to_string(),
-            known(job.needs.as_ref()),
-            known(job.priority.filter(|&priority| priority != 0)),
+            or_empty(job.needs.as_ref()),
+            or_empty(job.priority.filter(|&priority| priority != 0)),
             age(job.submitted_at, now),
-            known(job.reason.as_ref()),
+            or_empty(job.reason.as_ref()),
         ]
     });
     table(["TASKS", "NAME", "COUNT", "NEEDS", "PRIORITY", "WAITED", "WHY"], rows)
@@ -131,11 +132,11 @@ pub(super) fn tasks<'a>(tasks: impl IntoIterator<Item = &'a TaskView>, now: Time
             task.id.clone(),
             task.name.clone(),
             task.state.to_string(),
-            known(task.executor.as_ref()),
+            or_empty(task.executor.as_ref()),
             addresses(task.addresses.as_ref()),
             run_time(task, now),
-            known(task.exit_code),
-            known(task.reason.as_ref()),
+            or_empty(task.exit_code),
+            or_empty(task.reason.as_ref()),
         ]
     });
     table(["TASK", "NAME", "STATE", "EXECUTOR", "GPU", "TIME", "EXIT", "WHY"], rows)
@@ -145,8 +146,8 @@ fn usage(jobs: &[&JobView]) -> String {
     let rows = jobs.iter().map(|job| {
         let (held, used) = (job.gpu_hours_held, job.gpu_hours_used);
         let busy = held.zip(used).map(|(held, used)| format!("{:.0}%", used / held * 100.0));
-        let [held, used] = [held, used].map(|hours| known(hours.map(|hours| format!("{hours:.3}"))));
-        [job.id.clone(), job.name.clone(), held, used, known(busy), tally(job.counts)]
+        let [held, used] = [held, used].map(|hours| or_empty(hours.map(|hours| format!("{hours:.3}"))));
+        [job.id.clone(), job.name.clone(), held, used, or_empty(busy), tally(job.counts)]
     });
     table(["JOB", "NAME", "HELD", "USED", "BUSY", "TASKS"], rows)
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use crate::api::{RequestState, SourceKind, TaskView};
+use crate::api::TaskView;
 use crate::model::text::{brief, joined};
 use crate::model::{Counts, GPU, Resources, TaskState, Time};
 
 /// Empty for what is not known.
-pub fn known(value: Option<impl Display>) -> String {
+pub fn or_empty(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
@@ -18,7 +18,7 @@ pub fn rounded(number: f64) -> String {
 }
 
 pub fn age(since: Option<Time>, now: Time) -> String {
-    known(since.map(|since| brief(now.since(since))))
+    or_empty(since.map(|since| brief(now.since(since))))
 }
 
 pub fn to_the_second(time: Time) -> Time {
@@ -54,20 +54,9 @@ pub fn noticeable(hours: Option<f64>) -> Option<f64> {
 
 /// `2.5 held, 1.25 used`.
 pub fn gpu_hours(held: Option<f64>, used: Option<f64>) -> Option<String> {
-    Some(format!("{} held{}", rounded(noticeable(held)?), known(used.map(|used| format!(", {} used", rounded(used))))))
-}
-
-pub fn request_state(state: RequestState) -> &'static str {
-    match state {
-        RequestState::Pending => "pending",
-        RequestState::Starting => "starting",
-    }
-}
-
-pub fn source_kind(kind: SourceKind) -> &'static str {
-    match kind {
-        SourceKind::Core => "core",
-        SourceKind::Spark => "spark",
-        SourceKind::SparkEventLog => "spark-event-log",
-    }
+    Some(format!(
+        "{} held{}",
+        rounded(noticeable(held)?),
+        or_empty(used.map(|used| format!(", {} used", rounded(used))))
+    ))
 }

@@ -102,7 +102,8 @@ impl Sched {
                 "{} would die ({}); add --force, or let them finish with `gpudeck executor drain`",
                 plural(doomed.len(), "task"),
                 some_of(doomed.iter())
-            )));
+            ))
+            .with_code(crate::model::Code::TasksWouldDie));
         }
         // Left to itself, dynamic allocation replaces only what the backlog needs.
         if replace && self.rules.dynamic.is_some() {
@@ -168,7 +169,8 @@ impl Sched {
                 "{} would die ({}); add --force, or use `gpudeck core restart`, which keeps them",
                 plural(self.running.len(), "running task"),
                 some_of(self.running.keys())
-            )));
+            ))
+            .with_code(crate::model::Code::TasksWouldDie));
         }
         self.stopping = true;
         self.want(0);

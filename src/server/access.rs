@@ -1,4 +1,4 @@
-//! Who may do what: the certificate, the tokens, the listeners, and the one gate that every request passes.
+//! Who may do what: the certificate, the tokens, the listeners, and the one check that every request passes.
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -20,13 +20,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handle, callers};
 use crate::api::READ_ONLY_HEADER;
-use crate::channel;
 use crate::config::Home;
 use crate::link::{PROTOCOL, PROTOCOL_HEADER};
 use crate::model::{Error, ErrorKind, Role};
@@ -38,7 +36,7 @@ const CONNECTIONS: usize = 1024;
 
 /// Who a request is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Who {
+pub enum Principal {
     /// The core's own user, through the socket.
     Owner,
     Bearer(Role),
@@ -46,39 +44,43 @@ pub enum Who {
 
 /// What a route needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum Permission {
     Read,
     Change,
     Join,
 }
 
-impl Who {
-    pub fn may(self, need: Need) -> bool {
+impl Principal {
+    pub fn may(self, permission: Permission) -> bool {
         matches!(
-            (self, need),
+            (self, permission),
             (Self::Owner, _)
-                | (Self::Bearer(Role::Operator), Need::Read | Need::Change)
-                | (Self::Bearer(Role::Viewer), Need::Read)
-                | (Self::Bearer(Role::Executor), Need::Join)
+                | (Self::Bearer(Role::Operator), Permission::Read | Permission::Change)
+                | (Self::Bearer(Role::Viewer), Permission::Read)
+                | (Self::Bearer(Role::Executor), Permission::Join)
         )
     }
 }
 
-/// How a listener's requests are told apart: on the socket there is only the owner.
+/// How a listener learns a request's principal.
 #[derive(Clone)]
-pub struct Door(pub Option<Arc<Vec<(Role, String)>>>);
+pub enum Auth {
+    /// Only the owner can connect.
+    Socket,
+    Tokens(Arc<Vec<(Role, String)>>),
+}
 
 pub fn token_file(home: &Home, role: Role) -> PathBuf {
     home.state.join(FOLDER).join(format!("{role}.token"))
 }
 
-pub async fn gate(
-    State((door, need)): State<(Door, Need)>,
+pub async fn authorise(
+    State((auth, permission)): State<(Auth, Permission)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    let who = admit(&door, need, request.headers())?;
-    request.extensions_mut().insert(who);
+    let principal = check_request(&auth, permission, request.headers())?;
+    request.extensions_mut().insert(principal);
     Ok(next.run(request).await)
 }
 
@@ -89,34 +91,34 @@ pub fn mismatch(theirs: &str) -> Error {
     ))
 }
 
-fn admit(door: &Door, need: Need, headers: &HeaderMap) -> Result<Who, Error> {
+fn check_request(auth: &Auth, permission: Permission, headers: &HeaderMap) -> Result<Principal, Error> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let forbidden = |why: String| Error::new(ErrorKind::Forbidden, why);
-    let mut who = Who::Owner;
-    if let Some(tokens) = &door.0 {
+    let mut principal = Principal::Owner;
+    if let Auth::Tokens(tokens) = auth {
         let given = header(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
         let matching = tokens.iter().find(|(_, token)| token.as_bytes().ct_eq(given.as_bytes()).into());
-        who = Who::Bearer(matching.ok_or_else(|| forbidden("the token is missing or wrong".into()))?.0);
+        principal = Principal::Bearer(matching.ok_or_else(|| forbidden("the token is missing or wrong".into()))?.0);
     }
-    if header(READ_ONLY_HEADER).is_some() && who.may(Need::Read) {
-        who = Who::Bearer(Role::Viewer);
+    if header(READ_ONLY_HEADER).is_some() && principal.may(Permission::Read) {
+        principal = Principal::Bearer(Role::Viewer);
     }
-    if let (Who::Bearer(role), false) = (who, who.may(need)) {
-        let what = match need {
-            Need::Read => "read the state",
-            Need::Change => "change anything: it is read-only",
-            Need::Join => "join as an executor",
+    if let (Principal::Bearer(role), false) = (principal, principal.may(permission)) {
+        let what = match permission {
+            Permission::Read => "read the state",
+            Permission::Change => "change anything: it is read-only",
+            Permission::Join => "join as an executor",
         };
         return Err(forbidden(format!("the {role} role may not {what}")));
     }
     if let Some(theirs) = header(PROTOCOL_HEADER).filter(|theirs| *theirs != PROTOCOL.to_string()) {
         return Err(mismatch(theirs));
     }
-    Ok(who)
+    Ok(principal)
 }
 
 /// The file's text, made first if it is missing.
-fn kept(path: &Path, make: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
+fn read_or_create(path: &Path, make: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
     let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", path.display()));
     if !path.try_exists().map_err(unusable)? {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(unusable)?;
@@ -129,7 +131,7 @@ fn kept(path: &Path, make: impl FnOnce() -> Result<String, Error>) -> Result<Str
 pub struct Tcp {
     listener: TcpListener,
     acceptor: TlsAcceptor,
-    pub door: Door,
+    pub auth: Auth,
     pub address: SocketAddr,
 }
 
@@ -143,70 +145,77 @@ impl Tcp {
         let broken = |error: &dyn std::fmt::Display| {
             Error::refused(format!("{}: {error}; remove that folder for new keys", folder.display()))
         };
-        let key =
-            kept(&folder.join("key.pem"), || Ok(rcgen::KeyPair::generate().map_err(Error::failed)?.serialize_pem()))?;
+        let key = read_or_create(&folder.join("key.pem"), || {
+            Ok(rcgen::KeyPair::generate().map_err(Error::failed)?.serialize_pem())
+        })?;
         names.extend(["localhost".into(), IpAddr::from([127, 0, 0, 1]).to_string()]);
-        let certificate = kept(&folder.join("certificate.pem"), || {
+        let certificate = read_or_create(&folder.join("certificate.pem"), || {
             let signed =
                 rcgen::KeyPair::from_pem(&key).and_then(|key| rcgen::CertificateParams::new(names)?.self_signed(&key));
             Ok(signed.map_err(|error| broken(&error))?.pem())
         })?;
         let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(|error| broken(&error))?;
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| broken(&error))?;
-        let mint = || {
+        let new_token = || {
             let mut secret = [0; 32];
             getrandom::fill(&mut secret).map_err(Error::failed)?;
             Ok(format!("{}.{}\n", BASE64_URL_SAFE_NO_PAD.encode(secret), BASE64_URL_SAFE_NO_PAD.encode(&certificate)))
         };
         let mut tokens = Vec::new();
         for &role in Role::ALL {
-            let token = kept(&token_file(home, role), mint)?.trim().to_owned();
+            let token = read_or_create(&token_file(home, role), new_token)?.trim().to_owned();
             // An emptied file must not let in a request with no token.
             tokens.extend(token.contains('.').then_some((role, token)));
         }
         #[expect(deprecated, reason = "the process has one provider, which `main` installs")]
         let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key);
         let acceptor = Arc::new(tls.map_err(|error| broken(&error))?).into();
-        Ok(Self { listener, acceptor, door: Door(Some(tokens.into())), address })
+        Ok(Self { listener, acceptor, auth: Auth::Tokens(tokens.into()), address })
     }
 
     pub async fn serve(mut self, router: Router) {
-        let places = Arc::new(Semaphore::new(CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        let slots = Arc::new(Semaphore::new(CONNECTIONS));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
             let (stream, _) = Listener::accept(&mut self.listener).await;
             let _ = stream.set_nodelay(true);
-            // A viewer that vanished, or has stopped reading, gives up its place.
+            // A viewer that vanished, or has stopped reading, gives up its slot.
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000);
             let (handshake, router) = (tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream)), router.clone());
             tokio::spawn(async move {
                 if let Ok(Ok(stream)) = handshake.await {
-                    converse(stream, router, Some(HANDSHAKE * 3)).await;
+                    serve_http(stream, router, Some(HANDSHAKE * 3)).await;
                 }
-                drop(place);
+                drop(slot);
             });
         }
     }
 }
 
-pub async fn serve_socket(mut listener: UnixListener, router: Router, handle: Handle) {
+/// `serve_run_client` gets the connections of `gpudeck run`, which speaks no HTTP.
+pub async fn serve_socket<F: Future<Output = ()> + Send>(
+    mut listener: UnixListener,
+    router: Router,
+    serve_run_client: impl FnOnce(BufReader<UnixStream>) -> F + Clone + Send + 'static,
+) {
     let owner = rustix::process::geteuid().as_raw();
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
         // The socket's mode says the same, but some file systems ignore modes.
         if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
-            let (mut stream, router, handle) = (BufReader::new(stream), router.clone(), handle.clone());
+            let (mut stream, router) = (BufReader::new(stream), router.clone());
+            let serve_run_client = serve_run_client.clone();
             tokio::spawn(async move {
                 match stream.fill_buf().await {
-                    // No HTTP request starts so: it is the `Call` of a `gpudeck run`.
-                    Ok([b'{', ..]) => callers::serve(handle, channel::open(stream)).await,
-                    _ => converse(stream, router, None).await,
+                    // No HTTP request starts with a brace.
+                    Ok([b'{', ..]) => serve_run_client(stream).await,
+                    _ => serve_http(stream, router, None).await,
                 }
             });
         }
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     idle: Option<Duration>,

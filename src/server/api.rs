@@ -5,37 +5,46 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get_with, post_with};
+use aide::generate::GenContext;
+use aide::openapi::Operation;
+use aide::transform::TransformOperation;
+use aide::{IntoApi, OperationInput, OperationOutput, UseApi};
 use axum::body::Body;
-use axum::extract::rejection::{BytesRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::access::{Door, Need, Who, gate};
+use super::access::{Auth, Permission, Principal, authorise};
 use super::feed::Feeds;
 use super::queries::Queries;
 use super::{executors, waiters};
 use crate::api::{
-    COMPLETE_HEADER, Details, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply, Selection,
-    SettingView, Status, Timeline, TimelineQuery, limits,
+    COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply,
+    Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, WaitQuery, limits,
 };
 use crate::channel;
 use crate::link::Briefing;
 use crate::mirror::alerts::{Patience, alerts};
-use crate::model::{Error, ErrorKind, Stream};
+use crate::model::text::joined;
+use crate::model::{Error, ErrorKind, Role, Stream};
 use crate::report;
 
 /// What a header's text can't hold as it is, besides bytes outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+const NDJSON: &str = "application/x-ndjson";
 
 pub struct Api {
     pub queries: Queries,
@@ -46,7 +55,9 @@ pub struct Api {
 
 type Shared = State<Arc<Api>>;
 type Answer<T> = Result<Json<T>, Error>;
-type Asked<T> = Result<Query<T>, QueryRejection>;
+/// A response that a handler builds itself, and that is documented as a `T`.
+type Built<T> = Result<UseApi<Response, T>, Error>;
+type Params<T> = Result<Query<T>, QueryRejection>;
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
@@ -67,37 +78,86 @@ impl From<QueryRejection> for Error {
     }
 }
 
-/// Every route, with what it needs. No route exists without a need.
-pub fn routes() -> [(&'static str, Need, MethodRouter<Arc<Api>>); 13] {
-    [
-        ("/v1/status", Need::Read, get(status)),
-        ("/v1/snapshot", Need::Read, get(snapshot)),
-        ("/v1/watch", Need::Read, get(watch)),
-        ("/v1/details/{id}", Need::Read, get(details)),
-        ("/v1/log", Need::Read, get(log)),
-        ("/v1/logged/{job}/{stream}", Need::Read, get(logged)),
-        ("/v1/timeline", Need::Read, get(timeline)),
-        ("/v1/settings", Need::Read, get(settings)),
-        ("/v1/wait", Need::Read, post(wait)),
-        ("/metrics", Need::Read, get(metrics)),
-        ("/v1/commands", Need::Change, post(command)),
-        ("/v1/briefing", Need::Join, get(briefing)),
-        ("/v1/executor", Need::Join, get(executor)),
-    ]
+/// The OpenAPI document describes errors once, as every route's default response.
+impl OperationOutput for Error {
+    type Inner = Self;
 }
 
-pub fn router(api: &Arc<Api>, door: &Door) -> Router {
-    let gated = routes().into_iter().fold(Router::new(), |router, (path, need, handler)| {
-        router.route(path, handler.layer(from_fn_with_state((door.clone(), need), gate)))
-    });
+/// A JSON body, whatever its content type says.
+struct JsonBody<T>(T);
+
+impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
+        let too_large = |error| Error::refused(format!("{error}; a request has at most {} bytes", limits::REQUEST));
+        let parsed = serde_json::from_slice(&Bytes::from_request(request, state).await.map_err(too_large)?);
+        parsed.map(Self).map_err(|error| Error::refused(format!("the request is not understood: {error}")))
+    }
+}
+
+impl<T: JsonSchema> OperationInput for JsonBody<T> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        Json::<T>::operation_input(context, operation);
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct DetailsPath {
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct LoggedPath {
+    job: String,
+    stream: String,
+}
+
+fn summary(text: &'static str) -> impl Fn(TransformOperation) -> TransformOperation {
+    move |operation| operation.summary(text)
+}
+
+fn describe_watch(operation: TransformOperation) -> TransformOperation {
+    operation.summary("A snapshot, then deltas, one a line").response_with::<200, Json<Frame>, _>(|mut response| {
+        let content = &mut response.inner().content;
+        *content = content.drain(..).map(|(_, frames)| (NDJSON.into(), frames)).collect();
+        response
+    })
+}
+
+/// Every route, with the permission that it needs. No route exists without one.
+pub fn routes(auth: &Auth) -> ApiRouter<Arc<Api>> {
+    use Permission::{Change, Join, Read};
+    const INTERNAL: &str = "Used by gpudeck's own processes; not a stable interface";
+    const LOG: &str = "Part of a task's log. The headers gpudeck-offset, gpudeck-complete and gpudeck-incomplete say \
+                       where it starts, whether it is the last, and why output is missing";
+    let mut router = ApiRouter::new();
+    for (path, permission, handler) in [
+        ("/v1/status", Read, get_with(status, summary("The core's process and totals"))),
+        ("/v1/snapshot", Read, get_with(snapshot, summary("The state"))),
+        ("/v1/watch", Read, get_with(watch, describe_watch)),
+        ("/v1/details/{id}", Read, get_with(details, summary("A job or a task"))),
+        ("/v1/log", Read, get_with(log, summary(LOG))),
+        ("/v1/logged/{job}/{stream}", Read, get_with(logged, summary("Which of a job's tasks have a log"))),
+        ("/v1/timeline", Read, get_with(timeline, summary("Who held each address when"))),
+        ("/v1/settings", Read, get_with(settings, summary("The settings in force"))),
+        ("/v1/wait", Read, post_with(wait, summary("Wait up to 10 s for jobs or tasks to end"))),
+        ("/metrics", Read, get_with(metrics, summary("Prometheus metrics"))),
+        ("/v1/commands", Change, post_with(command, summary("Change something. Answered once it is synced"))),
+        ("/v1/briefing", Join, get_with(briefing, summary(INTERNAL))),
+        ("/v1/executor", Join, get_with(executor, summary(INTERNAL))),
+    ] {
+        let roles = Role::ALL.iter().filter(|&&role| Principal::Bearer(role).may(permission));
+        let open_to = format!("Open to: the socket's owner, {}.", joined(roles, ", "));
+        let guarded = handler.layer(from_fn_with_state((auth.clone(), permission), authorise));
+        router = router.api_route_with(path, guarded, |item| item.description(&open_to));
+    }
+    router
+}
+
+pub fn router(api: &Arc<Api>, auth: &Auth) -> Router {
     let no_route = async || Error::unknown("there is no such route");
-    gated.fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
-}
-
-fn parsed<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Error> {
-    let body =
-        body.map_err(|error| Error::refused(format!("{error}; a request has at most {} bytes", limits::REQUEST)))?;
-    serde_json::from_slice(&body).map_err(|error| Error::refused(format!("the request is not understood: {error}")))
+    Router::from(routes(auth)).fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
 }
 
 async fn status(State(api): Shared) -> Answer<Status> {
@@ -106,39 +166,39 @@ async fn status(State(api): Shared) -> Answer<Status> {
 
 async fn snapshot(
     State(api): Shared,
-    Extension(who): Extension<Who>,
-    selection: Asked<Selection>,
-) -> Result<Response, Error> {
-    api.queries.snapshot(selection?.0, !who.may(Need::Change), |snapshot| Json(snapshot).into_response()).await
+    Extension(principal): Extension<Principal>,
+    selection: Params<Selection>,
+) -> Built<Json<Snapshot>> {
+    let encode = |snapshot: Snapshot| Json(snapshot).into_response().into_api();
+    api.queries.snapshot(selection?.0, !principal.may(Permission::Change), encode).await
 }
 
 async fn watch(
     State(api): Shared,
-    Extension(who): Extension<Who>,
-    selection: Asked<Selection>,
+    Extension(principal): Extension<Principal>,
+    selection: Params<Selection>,
 ) -> Result<Response, Error> {
-    let frames = api.feeds.watch(selection?.0, !who.may(Need::Change))?;
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(frames.map(Ok::<Bytes, Infallible>)))
-        .into_response())
+    let frames = api.feeds.watch(selection?.0, !principal.may(Permission::Change))?;
+    Ok(([(CONTENT_TYPE, NDJSON)], Body::from_stream(frames.map(Ok::<Bytes, Infallible>))).into_response())
 }
 
-async fn details(State(api): Shared, Path(id): Path<String>) -> Answer<Details> {
+async fn details(State(api): Shared, Path(DetailsPath { id }): Path<DetailsPath>) -> Answer<Details> {
     api.queries.details(id.parse().map_err(Error::refused)?).await.map(Json)
 }
 
-async fn log(State(api): Shared, query: Asked<LogQuery>) -> Result<Response, Error> {
+async fn log(State(api): Shared, query: Params<LogQuery>) -> Built<Bytes> {
     let chunk = api.queries.log(api.logs.clone(), query?.0).await?;
     let position = [(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())];
     let incomplete = chunk.incomplete.map(|why| [(INCOMPLETE_HEADER, utf8_percent_encode(&why, ESCAPED).to_string())]);
-    Ok((position, incomplete, chunk.bytes).into_response())
+    Ok((position, incomplete, chunk.bytes).into_response().into_api())
 }
 
-async fn logged(State(api): Shared, Path((job, stream)): Path<(String, String)>) -> Answer<Logged> {
+async fn logged(State(api): Shared, Path(LoggedPath { job, stream }): Path<LoggedPath>) -> Answer<Logged> {
     let stream: Stream = stream.parse().map_err(Error::refused)?;
     api.queries.logged(api.logs.clone(), job.parse().map_err(Error::refused)?, stream).await.map(Json)
 }
 
-async fn timeline(State(api): Shared, query: Asked<TimelineQuery>) -> Answer<Timeline> {
+async fn timeline(State(api): Shared, query: Params<TimelineQuery>) -> Answer<Timeline> {
     api.queries.timeline(query?.0).await.map(Json)
 }
 
@@ -146,11 +206,11 @@ async fn settings(State(api): Shared) -> Answer<Vec<SettingView>> {
     api.queries.handle.ask(|core| Ok(Json(core.config.listing()))).await
 }
 
-async fn wait(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Progress> {
-    waiters::wait(&api.queries.handle, parsed(body)?).await.map(Json)
+async fn wait(State(api): Shared, JsonBody(query): JsonBody<WaitQuery>) -> Answer<Progress> {
+    waiters::wait(&api.queries.handle, query).await.map(Json)
 }
 
-async fn metrics(State(api): Shared) -> Result<Response, Error> {
+async fn metrics(State(api): Shared) -> Built<String> {
     let (selection, patience) = (
         Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
         api.patience,
@@ -158,31 +218,30 @@ async fn metrics(State(api): Shared) -> Result<Response, Error> {
     let text = api
         .queries
         .snapshot(selection, true, move |all| report::prometheus(&all, &alerts(&all, all.taken_at, patience)));
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response())
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response().into_api())
 }
 
-async fn command(State(api): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Reply> {
-    let command = parsed(body)?;
+async fn command(State(api): Shared, JsonBody(command): JsonBody<Command>) -> Answer<Reply> {
     api.queries.handle.call(|core, responder| core.command(command, responder)).await.map(Json)
 }
 
-async fn briefing(State(api): Shared, query: Asked<HashMap<String, String>>) -> Answer<Briefing> {
+async fn briefing(State(api): Shared, query: Params<HashMap<String, String>>) -> Result<Response, Error> {
     let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Error::refused)?;
     let brief = move |core: &mut super::Core| {
         let wanted = |id| {
             core.sched.executor(id).ok_or_else(|| Error::unknown(format!("the core no longer wants executor {id}")))
         };
         let shape = request.map(wanted).transpose()?.map(|record| record.shape.clone());
-        Ok(Json(Briefing { settings: core.config.given(), shape }))
+        Ok(Json(Briefing { settings: core.config.given(), shape }).into_response())
     };
     api.queries.handle.ask(brief).await
 }
 
-async fn executor(State(api): Shared, Extension(who): Extension<Who>, request: Request) -> Response {
+async fn executor(State(api): Shared, Extension(principal): Extension<Principal>, request: Request) -> Response {
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
             let (inbox, link) = channel::open(TokioIo::new(stream));
-            executors::serve(api.queries.handle.clone(), inbox, link, who == Who::Owner).await;
+            executors::serve(api.queries.handle.clone(), inbox, link, principal == Principal::Owner).await;
         }
     });
     (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "gpudeck")]).into_response()

@@ -13,7 +13,7 @@ use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use super::access::{Door, Tcp, serve_socket, token_file};
+use super::access::{Auth, Tcp, serve_socket, token_file};
 use super::api::{Api, router};
 use super::durable::Durable;
 use super::feed::Feeds;
@@ -101,9 +101,11 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     let patience = Patience { idle: config.alert_idle, request: config.alert_request };
     let api =
         Arc::new(Api { feeds: Feeds::new(queries.clone(), changes.subscribe()), queries, logs: home.logs(), patience });
-    tokio::spawn(serve_socket(listener, router(&api, &Door(None)), handle.clone()));
+    let for_callers = handle.clone();
+    let serve_caller = move |stream| super::callers::serve(for_callers, crate::channel::open(stream));
+    tokio::spawn(serve_socket(listener, router(&api, &Auth::Socket), serve_caller));
     if let Some(tcp) = tcp {
-        let router = router(&api, &tcp.door);
+        let router = router(&api, &tcp.auth);
         tokio::spawn(tcp.serve(router));
     }
     let telemetry = sample(&survey, &config, &prefix, &handle);

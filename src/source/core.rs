@@ -1,5 +1,6 @@
 //! The client of a core's HTTP API, over its Unix socket or over TLS.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::io::StreamReader;
 
-use super::{Answer, Source};
+use super::{Answer, Source, is_bad_certificate, root_cause};
 use crate::api::{
     COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogChunk, LogQuery, OFFSET_HEADER, READ_ONLY_HEADER,
     Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
@@ -21,11 +22,10 @@ use crate::api::{
 use crate::channel::{self, Inbox, Outbox};
 use crate::config::{Home, SocketPath};
 use crate::link::{FromExecutor, PROTOCOL, PROTOCOL_HEADER, ToExecutor};
-use crate::model::text::with_causes;
 use crate::model::{Code, Error, ErrorKind};
 
 /// A core answers, or sends a frame, far sooner than this.
-const SILENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const RECONNECT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -44,7 +44,11 @@ fn no_core(message: String) -> Error {
 }
 
 fn builder() -> ClientBuilder {
-    reqwest::Client::builder().no_proxy().no_gzip().redirect(reqwest::redirect::Policy::none()).read_timeout(SILENCE)
+    reqwest::Client::builder()
+        .no_proxy()
+        .no_gzip()
+        .redirect(reqwest::redirect::Policy::none())
+        .read_timeout(READ_TIMEOUT)
 }
 
 impl Client {
@@ -90,7 +94,9 @@ impl Client {
 
     fn request(&self, method: Method, route: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
-        url.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push("v1").extend(route));
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push("v1").extend(route);
+        }
         let request = self.http.request(method, url).header(PROTOCOL_HEADER, PROTOCOL);
         let request = if self.read_only { request.header(READ_ONLY_HEADER, "true") } else { request };
         match &self.token {
@@ -100,16 +106,14 @@ impl Client {
     }
 
     fn error(&self, error: reqwest::Error) -> Error {
-        let (connecting, causes) = (error.is_connect(), with_causes(&error.without_url()));
-        let (place, cause) = (&self.place, causes.rsplit(": ").next().unwrap_or_default());
-        match (connecting, &self.token) {
-            (true, Some(_)) if causes.contains("certificate") => {
+        let (place, cause) = (&self.place, root_cause(&error));
+        let denied = cause.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::PermissionDenied);
+        match (error.is_connect(), &self.token) {
+            (true, Some(_)) if is_bad_certificate(cause) => {
                 Error::new(ErrorKind::Forbidden, format!("the token is not from the core {place} ({cause})"))
             }
             (true, Some(_)) => no_core(format!("no core answers {place}: {cause}")),
-            (true, None) if causes.contains("denied") => {
-                Error::unreachable(format!("the core {place} is another user's"))
-            }
+            (true, None) if denied => Error::unreachable(format!("the core {place} is another user's")),
             (true, None) => no_core(format!("no core is running {place}; `gpudeck core start` starts one")),
             (false, _) => {
                 Error::unreachable(format!("the core {place} did not answer: {cause}")).with_code(Code::NoAnswer)
@@ -164,7 +168,7 @@ impl Client {
             Some(frames) => frames,
             None => {
                 let body = self.send(self.request(Method::GET, &["watch"]).query(selection)).await?.bytes_stream();
-                frames.insert(Inbox::new(StreamReader::new(body.map_err(std::io::Error::other).boxed()), usize::MAX))
+                frames.insert(Inbox::new(StreamReader::new(body.map_err(io::Error::other).boxed()), usize::MAX))
             }
         };
         frames.receive().await.map_err(|_| Error::unreachable(format!("lost contact with the core {}", self.place)))

@@ -32,3 +32,16 @@ pub trait Source: Send + Sync {
 
     fn settings(&self) -> Answer<'_, Vec<SettingView>>;
 }
+
+type Cause = dyn std::error::Error + 'static;
+
+/// The HTTP library's own message repeats the URL. The innermost cause says what happened.
+fn root_cause(error: &Cause) -> &Cause {
+    // An I/O error's `source` skips the error that it wraps.
+    let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref).map(|inner| inner as &Cause);
+    wrapped.or(error.source()).map_or(error, root_cause)
+}
+
+fn is_bad_certificate(cause: &Cause) -> bool {
+    matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+}

@@ -87,7 +87,7 @@ pub struct Task {
     pub executor: u32,
     pub started: Time,
     pub ended: Option<Time>,
-    /// Its latest state.
+    /// The task's latest state.
     pub state: TaskState,
     pub reason: Option<Box<str>>,
 }
@@ -109,7 +109,7 @@ impl From<SparkResources> for Resources {
 
 /// The part of one of Spark's messages that fits in a table: the line before its stack trace, or for Python
 /// the line after.
-pub fn gist(message: &str) -> String {
+pub fn summary_line(message: &str) -> String {
     let mut lines = message.trim_start().lines();
     let first = lines.next().unwrap_or_default();
     let is_python = first.ends_with("Traceback (most recent call last):");
@@ -131,7 +131,11 @@ impl Removal {
     pub fn new(at: Time, reason: &str) -> Self {
         let words = reason.to_lowercase();
         let was_asked = words.contains("killed by driver") || words.contains("decommission");
-        Self { at, state: if was_asked { ExecutorState::Exited } else { ExecutorState::Lost }, reason: gist(reason) }
+        Self {
+            at,
+            state: if was_asked { ExecutorState::Exited } else { ExecutorState::Lost },
+            reason: summary_line(reason),
+        }
     }
 }
 
@@ -200,7 +204,7 @@ impl App {
     }
 
     /// Ends what Spark leaves open: tasks of a dead executor, and everything in an ended application.
-    pub fn close_loose_ends(&mut self) {
+    pub fn end_unfinished(&mut self) {
         for stage in self.stages.values_mut() {
             stage.ended = stage.ended.or(self.ended);
             for task in stage.tasks.iter_mut().filter(|task| task.ended.is_none()) {
@@ -238,10 +242,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gist_of_a_stack_trace_is_its_exception() {
-        assert_eq!(gist("java.io.IOException: full\n\tat a.B.c(B.java:1)"), "java.io.IOException: full");
+    fn the_summary_of_a_stack_trace_is_its_exception() {
+        assert_eq!(summary_line("java.io.IOException: full\n\tat a.B.c(B.java:1)"), "java.io.IOException: full");
         let python =
             "PythonException: Traceback (most recent call last):\n  File \"a.py\"\n    f()\nKeyError: 3\n\n\tat a.B";
-        assert_eq!(gist(python), "KeyError: 3");
+        assert_eq!(summary_line(python), "KeyError: 3");
     }
 }

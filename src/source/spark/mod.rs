@@ -20,7 +20,7 @@ use crate::model::Error;
 const NO_LOGS: &str = "Spark keeps logs by executor, not by task; a task's details link to them";
 
 /// What no Spark source can do.
-fn never_able() -> BTreeMap<Ability, String> {
+fn unsupported() -> BTreeMap<Ability, String> {
     let reasons = [
         (Ability::Drain, "Spark's executors can be killed from here, but not drained"),
         (Ability::Queue, "Spark's tasks come from its application alone"),
@@ -49,9 +49,9 @@ fn refusal(command: &Command, cannot: &BTreeMap<Ability, String>) -> Error {
 
 /// The last picture sent to one watcher.
 #[derive(Default)]
-struct Sent(Option<Snapshot>);
+struct LastSnapshot(Option<Snapshot>);
 
-impl Sent {
+impl LastSnapshot {
     /// The whole snapshot, or only its time if nothing else changed.
     fn frame(&mut self, snapshot: Snapshot) -> Frame {
         if let Some(last) = &mut self.0 {

@@ -43,15 +43,9 @@ fn unshare(flags: &str) -> Command {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn an_outage_kills_nothing_and_no_task_runs_in_two_places() {
-    let Some(near) = Namespace::hold(unshare("--user --map-root-user --net")) else {
-        assert!(std::env::var_os("GPUDECK_TEST_NAMESPACES").is_none(), "this host was said to allow namespaces");
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"*** SKIPPED: this host allows no network namespace ***\n",
-        );
-        return;
-    };
+    let near = Namespace::hold(unshare("--user --map-root-user --net")).expect("a network namespace");
     let far = Namespace::hold(near.enter(&unshare("--net"))).unwrap();
     near.sh(&format!("ip link add near type veth peer name far netns {}", far.0.id()));
     near.sh("ip address add 10.0.0.1/24 dev near; ip link set near up");

@@ -16,16 +16,11 @@ pub fn schema_faults(document: &Value) -> Option<String> {
     schemas.validate(document, schema).err().map(|error| format!("{error:#}"))
 }
 
-/// Runs `promtool check metrics`, which CI must have.
 #[track_caller]
 pub fn promtool_accepts(metrics: &str) {
-    let Ok(promtool) = which::which("promtool") else {
-        assert!(std::env::var_os("CI").is_none(), "CI needs promtool on PATH; Debian has it in `prometheus`");
-        return eprintln!("skipped: promtool is not on PATH");
-    };
-    let mut command = Command::new(promtool);
+    let mut command = Command::new("promtool");
     command.args(["check", "metrics"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+    let mut child = command.spawn().expect("promtool on PATH; Debian has it in `prometheus`");
     child.stdin.take().unwrap().write_all(metrics.as_bytes()).unwrap();
     Ran::from(child.wait_with_output().unwrap()).ok();
 }

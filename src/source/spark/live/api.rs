@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::api::ApplicationView;
 use crate::model::{Counts, TaskState, Time};
-use crate::source::spark::app::{App, DRIVER, Removal, SparkResources, StageId, Task, gist};
+use crate::source::spark::app::{App, DRIVER, Removal, SparkResources, StageId, Task, summary_line};
 use crate::source::spark::profile::SparkProfile;
 
 /// A time as the API writes it: `2027-01-02T18:21:20.671GMT`.
@@ -68,7 +68,7 @@ impl Metrics {
     }
 }
 
-/// Its task counters are not read: they go stale.
+/// An executor's task counters are not read: they go stale.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Executor {
@@ -178,7 +178,7 @@ impl TaskRow {
             started,
             ended: state.has_ended().then(|| Time(started.0.saturating_add(self.duration.unwrap_or(0).max(0)))),
             state,
-            reason: self.error_message.map(|message| gist(&message).into()),
+            reason: self.error_message.map(|message| summary_line(&message).into()),
         }
     }
 }

@@ -13,8 +13,8 @@ use crate::api::{Ability, Command, Reply, RequestState, RequestView, Selection, 
 use crate::model::text::plural;
 use crate::model::{Error, ExecutorState, GPU, Promise, Time, counted};
 use crate::source::spark::app::{App, Removal};
-use crate::source::spark::view::{Moment, limited};
-use crate::source::spark::{forbid_changes, never_able, refusal};
+use crate::source::spark::view::{AppView, limited};
+use crate::source::spark::{forbid_changes, refusal, unsupported};
 
 /// An application may set its target to two billion, meaning all there is.
 const MOST_REQUESTS: usize = 10_000;
@@ -84,7 +84,7 @@ impl Attached {
         self.read_executors().await?;
         self.read_environment().await?;
         self.read_controls(access).await?;
-        self.app.close_loose_ends();
+        self.app.end_unfinished();
         self.clock = self.app.period().map_or(self.clock, |(_, last)| last.max(self.clock));
         self.is_final = latest.completed;
         Ok(())
@@ -93,7 +93,7 @@ impl Attached {
     /// Makes sure of the ended tasks that `selection` would list.
     pub async fn read_ended(&mut self, selection: &Selection) -> Result<(), Error> {
         self.stages.read_ended(&mut self.app, selection).await?;
-        self.app.close_loose_ends();
+        self.app.end_unfinished();
         Ok(())
     }
 
@@ -109,7 +109,7 @@ impl Attached {
         Ok(())
     }
 
-    /// It is large, and changes only when a profile is added.
+    /// The environment is large, and changes only when a profile is added.
     async fn read_environment(&mut self) -> Result<(), Error> {
         let app = &self.app;
         let in_use = app.stages.values().filter_map(|stage| stage.profile);
@@ -148,7 +148,7 @@ impl Attached {
     }
 
     fn source(&self) -> SourceView {
-        let mut cannot = never_able();
+        let mut cannot = unsupported();
         let absent = match self.app.ended {
             Some(_) => "the application has ended",
             None => "this needs gpudeck's plugin in the application; see docs/spark.md",
@@ -173,7 +173,7 @@ impl Attached {
     }
 
     pub fn snapshot(&self, selection: &Selection, master: Option<&Master>) -> Snapshot {
-        let mut snapshot = Moment::new(&self.app, self.clock).snapshot(self.source(), selection);
+        let mut snapshot = AppView::new(&self.app, self.clock).snapshot(self.source(), selection);
         let summary = &mut snapshot.summary;
         summary.target = self.target;
         match self.plugin.as_ref().map(|plugin| &plugin.state) {

@@ -9,6 +9,7 @@ use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use crate::model::{Error, ErrorKind};
+use crate::source::{is_bad_certificate, root_cause};
 
 const MOST_REDIRECTS: usize = 10;
 const LARGEST_REPLY: usize = 256 << 20;
@@ -66,11 +67,9 @@ pub fn below<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) -
     url
 }
 
-/// The library's own message repeats the URL; the last cause says what happened.
 fn unanswered(url: &Url, error: &reqwest::Error) -> Error {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    let hint = if cause.contains("certificate") { "; name its CA with --spark-ca" } else { "" };
+    let cause = root_cause(error);
+    let hint = if is_bad_certificate(cause) { "; name its CA with --spark-ca" } else { "" };
     Error::unreachable(format!("no answer from {} ({cause}){hint}", url.origin().ascii_serialization()))
 }
 

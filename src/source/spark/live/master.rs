@@ -51,7 +51,7 @@ impl Worker {
 }
 
 impl Master {
-    /// Those that have not ended come first.
+    /// Applications that have not ended come first.
     pub fn applications(&self) -> Vec<ApplicationView> {
         (self.activeapps.iter().chain(self.completedapps.iter().rev()))
             .map(|it| ApplicationView {

@@ -20,8 +20,8 @@ use tokio::sync::{Mutex, watch};
 pub use address::web_url;
 pub use http::Credentials;
 
-use super::view::{Moment, timeline};
-use super::{NO_LOGS, Sent};
+use super::view::{AppView, timeline};
+use super::{LastSnapshot, NO_LOGS};
 use crate::api::{
     Command, Details, Frame, LogChunk, LogQuery, Reply, Selection, SettingView, Snapshot, Timeline, TimelineQuery,
     ViewCommand,
@@ -91,12 +91,14 @@ impl Source for Live {
 
     fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>> {
         let first = self.poll_after(Duration::ZERO, selection.clone());
-        let state = (self.clone(), selection, first, Sent::default());
+        let state = (self.clone(), selection, first, LastSnapshot::default());
         let frames = stream::unfold(state, |(live, selection, mut poll, mut sent)| async move {
             let frame = loop {
                 if let Ok((snapshot, pause)) = tokio::time::timeout(BETWEEN_HEARTBEATS, &mut poll).await {
                     poll = live.poll_after(pause, selection.clone());
-                    break snapshot.map(|snapshot| sent.frame(snapshot)).inspect_err(|_| sent = Sent::default());
+                    break snapshot
+                        .map(|snapshot| sent.frame(snapshot))
+                        .inspect_err(|_| sent = LastSnapshot::default());
                 }
                 let is_old = |last: &mut Snapshot| Time::from(SystemTime::now()).since(last.taken_at) > LONGEST_SILENCE;
                 if sent.0.take_if(is_old).is_some() {
@@ -134,7 +136,7 @@ impl Source for Live {
             let attached = site.shown().await?;
             // A task's id doesn't tell its stage, so one that is not at hand may be in any.
             let stage = id.starts_with('s').then(|| id.split('.').next().unwrap_or_default().to_owned());
-            match Moment::new(&attached.app, attached.clock).details(&id) {
+            match AppView::new(&attached.app, attached.clock).details(&id) {
                 found @ Ok(_) if stage.is_none() => return found,
                 _ => {
                     attached
@@ -142,7 +144,7 @@ impl Source for Live {
                         .await?
                 }
             }
-            Moment::new(&attached.app, attached.clock).details(&id)
+            AppView::new(&attached.app, attached.clock).details(&id)
         }
         .boxed()
     }

@@ -10,7 +10,7 @@ use crate::api::{Ability, ApplicationView, Selection, Snapshot, SourceKind, Sour
 use crate::model::text::joined;
 use crate::model::{Error, ErrorKind, Time};
 use crate::source::spark::view::limited;
-use crate::source::spark::{forbid_changes, never_able};
+use crate::source::spark::{forbid_changes, unsupported};
 
 /// Viewers who ask within this time share one poll.
 const FRESH: Duration = Duration::from_millis(500);
@@ -190,7 +190,7 @@ impl Site {
 }
 
 fn without_application(name: String, why: &str) -> Snapshot {
-    let mut cannot = never_able();
+    let mut cannot = unsupported();
     forbid_changes(&mut cannot, why);
     cannot.extend([Ability::TaskAddresses, Ability::Timeline].map(|ability| (ability, why.into())));
     let source = SourceView { kind: SourceKind::Spark, name, cannot, ..SourceView::default() };

@@ -11,7 +11,7 @@ use super::api;
 use super::http::{Http, below};
 use crate::api::Selection;
 use crate::model::{Counts, Error, TaskState};
-use crate::source::spark::app::{App, Stage, StageId, gist};
+use crate::source::spark::app::{App, Stage, StageId, summary_line};
 
 const PAGE: usize = 1000;
 
@@ -61,10 +61,11 @@ impl Stages {
         for news in listed {
             let (id, tally) = (news.id(), news.tally());
             let (stage, progress) = (app.stages.entry(id).or_default(), self.progress.entry(id).or_default());
-            (stage.name, stage.size, stage.profile) = (gist(&news.name), news.num_tasks, news.resource_profile_id);
+            (stage.name, stage.size, stage.profile) =
+                (summary_line(&news.name), news.num_tasks, news.resource_profile_id);
             stage.submitted = news.submission_time.map(|time| time.0);
             stage.ended = news.completion_time.map(|time| time.0);
-            stage.failure = news.failure_reason.as_deref().map(gist);
+            stage.failure = news.failure_reason.as_deref().map(summary_line);
             progress.tally = tally;
             if progress.read_at != Some(tally) {
                 stage.tally = (!is_whole(stage, tally) || tally.failed > 0).then_some(tally);

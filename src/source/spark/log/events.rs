@@ -12,11 +12,11 @@ use super::records::{
     StageEvent, StageInfo, TaskEvent,
 };
 use crate::model::{TaskState, Time};
-use crate::source::spark::app::{App, DRIVER, Removal, Stage, StageId, Task, gist};
+use crate::source::spark::app::{App, DRIVER, Removal, Stage, StageId, Task, summary_line};
 use crate::source::spark::profile::SparkProfile;
 
 /// How the names begin of Spark's events that say nothing about resources.
-const OF_NO_USE: [&str; 12] = [
+const IGNORED_EVENTS: [&str; 12] = [
     "SparkListenerLogStart",
     "SparkListenerBlockManager",
     "SparkListenerBlockUpdated",
@@ -96,8 +96,8 @@ impl Recorder {
                 (self.app.name, self.app.id, self.app.started) = (name, id.unwrap_or_default(), Some(Time(at)));
             }),
             "ApplicationEnd" => from_slice(line).map(|ApplicationEnd { at }| self.app.ended = Some(Time(at))),
-            _ if OF_NO_USE.iter().any(|start| name.starts_with(start)) => Ok(()),
-            _ => return Outcome::Unknown(gist(&name)),
+            _ if IGNORED_EVENTS.iter().any(|start| name.starts_with(start)) => Ok(()),
+            _ => return Outcome::Unknown(summary_line(&name)),
         };
         if recorded.is_ok() { Outcome::Understood } else { Outcome::Damaged }
     }
@@ -141,10 +141,10 @@ impl Recorder {
 
     fn stage(&mut self, info: StageInfo) {
         let stage = self.enter(&info);
-        (stage.name, stage.size, stage.profile) = (gist(&info.name), info.size, info.profile);
+        (stage.name, stage.size, stage.profile) = (summary_line(&info.name), info.size, info.profile);
         stage.submitted = info.submitted.map(Time).or(stage.submitted);
         stage.ended = info.completed.map(Time);
-        stage.failure = info.failure.as_deref().map(gist);
+        stage.failure = info.failure.as_deref().map(summary_line);
         if stage.ended.is_some() {
             stage.tasks.shrink_to_fit();
         }
@@ -187,5 +187,5 @@ fn outcome(end: EndReason) -> (TaskState, Option<Box<str>>) {
         _ => TaskState::Failed,
     };
     let kind = end.class.as_deref().unwrap_or(&end.reason);
-    (state, Some(gist(&end.words.map_or_else(|| kind.into(), |words| format!("{kind}: {words}"))).into()))
+    (state, Some(summary_line(&end.words.map_or_else(|| kind.into(), |words| format!("{kind}: {words}"))).into()))
 }

@@ -19,8 +19,8 @@ use tokio::time::Instant;
 pub use files::EventLog;
 
 use super::app::App;
-use super::view::{Moment, timeline};
-use super::{NO_LOGS, Sent, forbid_changes, never_able, refusal};
+use super::view::{AppView, timeline};
+use super::{LastSnapshot, NO_LOGS, forbid_changes, refusal, unsupported};
 use crate::api::{
     Ability, Command, Details, Frame, LogChunk, LogQuery, ReplayView, Reply, Selection, SettingView, Snapshot,
     SourceKind, SourceView, Timeline, TimelineQuery, ViewCommand,
@@ -77,7 +77,7 @@ pub struct Replay {
 }
 
 fn cannot() -> BTreeMap<Ability, String> {
-    let mut cannot = never_able();
+    let mut cannot = unsupported();
     let past = "an event log is a record of the past";
     forbid_changes(&mut cannot, past);
     cannot.insert(Ability::Drain, past.into());
@@ -139,14 +139,14 @@ impl Source for Replay {
         let notices = self.notices.clone();
         self.survey(move |app, playhead| {
             let source = SourceView { kind: SourceKind::SparkEventLog, cannot: cannot(), ..SourceView::default() };
-            let mut snapshot = Moment::new(app, playhead.at).snapshot(source, &selection);
+            let mut snapshot = AppView::new(app, playhead.at).snapshot(source, &selection);
             (snapshot.summary.replay, snapshot.summary.notices) = (Some(playhead.view), notices);
             snapshot
         })
     }
 
     fn watch(&self, selection: Selection) -> BoxStream<'static, Result<Frame, Error>> {
-        let state = (self.clone(), selection, self.playhead.subscribe(), Sent::default());
+        let state = (self.clone(), selection, self.playhead.subscribe(), LastSnapshot::default());
         let frames = stream::unfold(state, |(replay, selection, mut steered, mut sent)| async move {
             let mut heartbeat = None;
             if let Some(last) = &sent.0 {
@@ -175,7 +175,7 @@ impl Source for Replay {
     }
 
     fn details(&self, id: String) -> Answer<'_, Details> {
-        self.survey(move |app, playhead| Moment::new(app, playhead.at).details(&id)).map(|found| found?).boxed()
+        self.survey(move |app, playhead| AppView::new(app, playhead.at).details(&id)).map(|found| found?).boxed()
     }
 
     fn log(&self, _: LogQuery) -> Answer<'_, LogChunk> {

@@ -21,9 +21,9 @@ const LONGEST_LINE: usize = 64 << 20;
 const MOST_BAD_AT_START: u64 = 100;
 
 /// Tells `progress` of each run of bytes read.
-struct Metered<'a, R>(R, &'a (dyn Fn(u64) + Sync));
+struct CountingReader<'a, R>(R, &'a (dyn Fn(u64) + Sync));
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for CountingReader<'_, R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         self.0.read(into).inspect(|&count| self.1(count as u64))
     }
@@ -31,7 +31,7 @@ impl<R: Read> Read for Metered<'_, R> {
 
 /// The line that the last chunk ended in.
 #[derive(Default)]
-enum Begun {
+enum PartialLine {
     #[default]
     Nothing,
     Line(Vec<u8>),
@@ -41,7 +41,7 @@ enum Begun {
 #[derive(Default)]
 struct Reading {
     recorder: Recorder,
-    begun: Begun,
+    partial: PartialLine,
     understood: u64,
     damaged: u64,
     unknown: u64,
@@ -71,43 +71,43 @@ impl Reading {
     fn take_chunk(&mut self, chunk: &[u8]) {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', chunk) {
-            match std::mem::take(&mut self.begun) {
-                Begun::Nothing => self.take(&chunk[start..end]),
-                Begun::Line(head) => self.take(&[&head, &chunk[start..end]].concat()),
-                Begun::Overlong => self.damaged += 1,
+            match std::mem::take(&mut self.partial) {
+                PartialLine::Nothing => self.take(&chunk[start..end]),
+                PartialLine::Line(head) => self.take(&[&head, &chunk[start..end]].concat()),
+                PartialLine::Overlong => self.damaged += 1,
             }
             start = end + 1;
         }
         let rest = &chunk[start..];
-        match &mut self.begun {
-            Begun::Nothing => self.begun = Begun::Line(rest.into()),
-            Begun::Line(head) if head.len() < LONGEST_LINE => head.extend_from_slice(rest),
-            begun => *begun = Begun::Overlong,
+        match &mut self.partial {
+            PartialLine::Nothing => self.partial = PartialLine::Line(rest.into()),
+            PartialLine::Line(head) if head.len() < LONGEST_LINE => head.extend_from_slice(rest),
+            partial => *partial = PartialLine::Overlong,
         }
     }
 
-    fn is_hopeless(&self) -> bool {
-        self.understood == 0 && (self.damaged > MOST_BAD_AT_START || matches!(self.begun, Begun::Overlong))
+    fn is_not_a_log(&self) -> bool {
+        self.understood == 0 && (self.damaged > MOST_BAD_AT_START || matches!(self.partial, PartialLine::Overlong))
     }
 
     /// Unpacking takes about as long as parsing, so it has a thread of its own.
     fn take_file(&mut self, file: impl Read + Send) -> io::Result<()> {
         let (sender, chunks) = sync_channel(4);
-        self.begun = Begun::Nothing;
+        self.partial = PartialLine::Nothing;
         std::thread::scope(|scope| {
             let unpacker = scope.spawn(move || unpack(file, &sender));
             for chunk in chunks {
                 self.take_chunk(&chunk);
-                if self.is_hopeless() {
+                if self.is_not_a_log() {
                     break;
                 }
             }
             unpacker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
-        match std::mem::take(&mut self.begun) {
-            Begun::Nothing => {}
+        match std::mem::take(&mut self.partial) {
+            PartialLine::Nothing => {}
             // Events are parsed only as far as needed, so a last one with no newline must be checked for its end.
-            Begun::Line(last)
+            PartialLine::Line(last)
                 if last.trim_ascii().is_empty() || serde_json::from_slice::<IgnoredAny>(&last).is_ok() =>
             {
                 self.take(&last);
@@ -138,7 +138,7 @@ impl EventLog {
         for path in &self.files {
             let file = File::open(path).map_err(|error| unreadable(path, error))?;
             let name = path.file_name().unwrap_or_default().display();
-            match reading.take_file(Metered(file, progress)) {
+            match reading.take_file(CountingReader(file, progress)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     return Err(Error::refused(unreadable(path, error)));
@@ -166,7 +166,7 @@ impl EventLog {
         if app.ended.is_none() {
             notices.push("the log has no end: its application is still running, or died".into());
         }
-        app.close_loose_ends();
+        app.end_unfinished();
         Ok((app, notices))
     }
 }

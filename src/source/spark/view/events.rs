@@ -1,12 +1,12 @@
 //! The event list: executors and stages coming and going, and tasks that failed.
 
-use super::{Moment, greatest};
+use super::{AppView, greatest};
 use crate::model::text::plural;
 use crate::model::{Cores, EventView, ExecutorState, Severity, Shape, TaskState, Time};
 use crate::source::spark::app::{Executor, Removal, Stage, StageId, Task};
 
 /// Put into words only if it is among the latest.
-enum Happening<'a> {
+enum AppEvent<'a> {
     Began,
     Added(&'a Executor),
     Submitted(StageId, &'a Stage),
@@ -16,28 +16,28 @@ enum Happening<'a> {
     Ended,
 }
 
-impl Moment<'_> {
+impl AppView<'_> {
     pub(super) fn events(&self, limit: usize, cut: &mut Vec<String>) -> Vec<EventView> {
         let app = self.app;
-        let mut all: Vec<(Time, usize, Happening)> = Vec::new();
+        let mut all: Vec<(Time, usize, AppEvent)> = Vec::new();
         let mut note = |at: Option<Time>, happening| {
             all.extend(at.filter(|&at| at <= self.at).map(|at| (at, all.len(), happening)));
         };
-        note(app.started, Happening::Began);
+        note(app.started, AppEvent::Began);
         for executor in app.executors.iter().filter(|executor| executor.added.is_some()) {
-            note(executor.added, Happening::Added(executor));
+            note(executor.added, AppEvent::Added(executor));
             if let Some(removal) = executor.removed.as_ref().filter(|removal| Some(removal.at) != app.ended) {
-                note(Some(removal.at), Happening::Removed(executor, removal));
+                note(Some(removal.at), AppEvent::Removed(executor, removal));
             }
         }
         for (&id, stage) in app.stages.iter().filter(|(_, stage)| stage.submitted.is_some()) {
-            note(stage.submitted, Happening::Submitted(id, stage));
+            note(stage.submitted, AppEvent::Submitted(id, stage));
             for task in stage.tasks.iter().filter(|task| task.state == TaskState::Failed) {
-                note(task.ended, Happening::Failed(task));
+                note(task.ended, AppEvent::Failed(task));
             }
-            note(stage.ended, Happening::Completed(id, stage));
+            note(stage.ended, AppEvent::Completed(id, stage));
         }
-        note(app.ended, Happening::Ended);
+        note(app.ended, AppEvent::Ended);
 
         cut.extend((all.len() > limit).then(|| "events".into()));
         let mut number = 0u64;
@@ -51,29 +51,29 @@ impl Moment<'_> {
         views.collect()
     }
 
-    fn words(&self, happening: Happening) -> (Severity, String) {
+    fn words(&self, happening: AppEvent) -> (Severity, String) {
         use Severity::{Info, Warning};
         match happening {
-            Happening::Began => (Info, format!("application {} started", self.app.id)),
-            Happening::Ended => (Info, format!("application {} ended", self.app.id)),
-            Happening::Added(Executor { id, host, resources, cores, .. }) => (
+            AppEvent::Began => (Info, format!("application {} started", self.app.id)),
+            AppEvent::Ended => (Info, format!("application {} ended", self.app.id)),
+            AppEvent::Added(Executor { id, host, resources, cores, .. }) => (
                 Info,
                 format!("executor {id} registered on {host} with {}", Shape::of(resources, Cores::whole(*cores))),
             ),
-            Happening::Removed(Executor { id, .. }, Removal { state: ExecutorState::Lost, reason, .. }) => {
+            AppEvent::Removed(Executor { id, .. }, Removal { state: ExecutorState::Lost, reason, .. }) => {
                 (Warning, format!("executor {id} was lost: {reason}"))
             }
-            Happening::Removed(Executor { id, .. }, removal) => {
+            AppEvent::Removed(Executor { id, .. }, removal) => {
                 (Info, format!("executor {id} exited: {}", removal.reason))
             }
-            Happening::Submitted(id, stage) => {
+            AppEvent::Submitted(id, stage) => {
                 (Info, format!("stage {id} started with {}: {}", plural(stage.size, "task"), stage.name))
             }
-            Happening::Completed(id, Stage { failure: Some(failure), .. }) => {
+            AppEvent::Completed(id, Stage { failure: Some(failure), .. }) => {
                 (Warning, format!("stage {id} failed: {failure}"))
             }
-            Happening::Completed(id, _) => (Info, format!("stage {id} ended")),
-            Happening::Failed(task) => {
+            AppEvent::Completed(id, _) => (Info, format!("stage {id} ended")),
+            AppEvent::Failed(task) => {
                 (Warning, format!("task {} failed: {}", task.id, task.reason.as_deref().unwrap_or("no reason given")))
             }
         }

@@ -1,12 +1,12 @@
 //! The executor list, with what is certain about each address.
 
-use super::Moment;
+use super::AppView;
 use super::stages::Running;
 use crate::api::{AddressView, ExecutorView, Selection};
 use crate::model::{Address, ExecutorState, Share};
 use crate::source::spark::app::Executor;
 
-impl<'a> Moment<'a> {
+impl<'a> AppView<'a> {
     pub(super) fn executors(&self, selection: &Selection) -> impl Iterator<Item = ExecutorView> {
         let mut listed: Vec<_> = (self.app.executors.iter().zip(&self.running))
             .filter(|(executor, _)| executor.added.is_some_and(|added| added <= self.at))

@@ -11,14 +11,14 @@ pub use timeline::timeline;
 use super::app::App;
 use crate::api::{DriverView, ProfileView, Selection, Snapshot, SourceView, Summary, Usage};
 use crate::model::{Counts, GPU, Resources, Time};
-use stages::{Running, Standing};
+use stages::{Running, StageStatus};
 
 /// An application as it stood at one time.
-pub struct Moment<'a> {
+pub struct AppView<'a> {
     app: &'a App,
     at: Time,
     /// The stages known by then, in order of id.
-    stages: Vec<Standing<'a>>,
+    stages: Vec<StageStatus<'a>>,
     /// By executor position.
     running: Vec<Vec<Running<'a>>>,
     lists_all_running: bool,
@@ -47,7 +47,7 @@ pub fn limited<T>(name: &str, mut rows: impl Iterator<Item = T>, limit: usize, c
     kept
 }
 
-impl Moment<'_> {
+impl AppView<'_> {
     /// `source` says what the caller can do; the application's name and manager are added to it.
     pub fn snapshot(&self, source: SourceView, selection: &Selection) -> Snapshot {
         let mut snapshot = Snapshot::new(self.at, self.summary(source));

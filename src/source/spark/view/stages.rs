@@ -1,12 +1,12 @@
 //! How each stage stood at a moment: its counts, which indices waited, and why. Viewers call stages jobs.
 
-use super::{Moment, hours};
+use super::{AppView, hours};
 use crate::api::{JobView, Selection};
 use crate::model::text::plural;
 use crate::model::{Cores, Counts, Indices, Needs, Shape, TaskState, Time};
 use crate::source::spark::app::{App, Executor, Stage, StageId, Task};
 
-pub struct Standing<'a> {
+pub struct StageStatus<'a> {
     pub id: StageId,
     pub stage: &'a Stage,
     pub needs: Option<&'a Needs>,
@@ -36,7 +36,7 @@ fn gaps(mut taken: Vec<u32>, size: u32) -> Indices {
     gaps
 }
 
-impl<'a> Moment<'a> {
+impl<'a> AppView<'a> {
     pub fn new(app: &'a App, at: Time) -> Self {
         let mut moment = Self {
             app,
@@ -86,11 +86,11 @@ impl<'a> Moment<'a> {
             self.hours_held = None;
         }
         let hours_held = gpus.map(|_| hours_held);
-        self.stages.push(Standing { id, stage, needs, counts, waiting, submitted, ended, hours_held });
+        self.stages.push(StageStatus { id, stage, needs, counts, waiting, submitted, ended, hours_held });
     }
 
     /// Why a stage's tasks wait, as far as slots explain it.
-    pub(super) fn why_waiting(&self, standing: &Standing) -> String {
+    pub(super) fn why_waiting(&self, standing: &StageStatus) -> String {
         let profile = standing.stage.profile.and_then(|id| Some((id, self.app.profiles.get(&id)?)));
         let Some((id, profile)) = profile else { return "Spark doesn't say why".into() };
         let suits =
@@ -115,7 +115,7 @@ impl<'a> Moment<'a> {
     }
 
     pub(super) fn jobs(&self, selection: &Selection) -> impl Iterator<Item = JobView> {
-        let mut wanted: Vec<&Standing> = (self.stages.iter())
+        let mut wanted: Vec<&StageStatus> = (self.stages.iter())
             .filter(|standing| standing.is_wanted(selection))
             .filter(|standing| selection.state.is_none_or(|state| standing.counts.get(state) > 0))
             .collect();
@@ -123,7 +123,7 @@ impl<'a> Moment<'a> {
         wanted.into_iter().map(|standing| self.job(standing))
     }
 
-    pub(super) fn job(&self, standing: &Standing) -> JobView {
+    pub(super) fn job(&self, standing: &StageStatus) -> JobView {
         let reason = match (standing.submitted, standing.ended) {
             (_, Some(_)) => standing.stage.failure.clone(),
             (None, _) => {
@@ -148,7 +148,7 @@ impl<'a> Moment<'a> {
     }
 }
 
-impl Standing<'_> {
+impl StageStatus<'_> {
     pub fn is_wanted(&self, selection: &Selection) -> bool {
         selection.wants_job(&self.id.to_string(), &self.stage.name)
     }

@@ -2,15 +2,15 @@
 //!
 //! A task that has started has Spark's id. One that waits has none yet, so it goes by stage and index: `s3.17`.
 
-use super::stages::Standing;
-use super::{Moment, greatest};
+use super::stages::StageStatus;
+use super::{AppView, greatest};
 use crate::api::{Details, Selection, TaskView};
 use crate::model::{Error, Resources, TaskState};
 use crate::source::spark::app::Task;
 
-impl Moment<'_> {
+impl AppView<'_> {
     pub(super) fn tasks(&self, selection: &Selection, cut: &mut Vec<String>) -> Vec<TaskView> {
-        let stages: Vec<&Standing> = self.stages.iter().filter(|standing| standing.is_wanted(selection)).collect();
+        let stages: Vec<&StageStatus> = self.stages.iter().filter(|standing| standing.is_wanted(selection)).collect();
         let wants_pending = selection.wants_state(TaskState::Pending) && selection.executor.is_none();
         let (mut running, mut ended, mut unlisted) = (Vec::new(), Vec::new(), 0);
         for &standing in &stages {
@@ -48,7 +48,7 @@ impl Moment<'_> {
         rows
     }
 
-    fn addresses(&self, standing: &Standing, task: &Task) -> Option<Resources> {
+    fn addresses(&self, standing: &StageStatus, task: &Task) -> Option<Resources> {
         if let Some(reported) = self.app.reported.get(&task.id) {
             return Some(Resources::clone(reported));
         }
@@ -56,7 +56,7 @@ impl Moment<'_> {
         names.map(|name| Some((name.clone(), self.app.held(standing.stage, task, name)?.to_vec()))).collect()
     }
 
-    fn started(&self, standing: &Standing, task: &Task) -> TaskView {
+    fn started(&self, standing: &StageStatus, task: &Task) -> TaskView {
         let ended_at = task.end_by(self.at);
         TaskView {
             id: task.id.to_string(),
@@ -89,7 +89,7 @@ impl Moment<'_> {
         })
     }
 
-    fn stage_details(&self, standing: &Standing) -> Details {
+    fn stage_details(&self, standing: &StageStatus) -> Details {
         let few = |&state| {
             let job = Some(standing.id.to_string());
             self.tasks(&Selection { limit: 5, state: Some(state), job, ..Selection::default() }, &mut Vec::new())
@@ -102,7 +102,7 @@ impl Moment<'_> {
     }
 
     /// The attempts at one index up to the task `last`, and its place in the queue if there is no such task.
-    fn task_details(&self, standing: &Standing, index: u32, last: u64) -> Option<Details> {
+    fn task_details(&self, standing: &StageStatus, index: u32, last: u64) -> Option<Details> {
         let attempts: Vec<&Task> = (standing.stage.tasks.iter())
             .filter(|task| task.index == index && task.id <= last && task.started <= self.at)
             .collect();
@@ -118,7 +118,7 @@ impl Moment<'_> {
     }
 }
 
-fn facts(standing: &Standing) -> Vec<(String, String)> {
+fn facts(standing: &StageStatus) -> Vec<(String, String)> {
     let facts = [
         ("stage", Some(standing.id.number)),
         ("stage attempt", Some(standing.id.attempt)),
@@ -127,7 +127,7 @@ fn facts(standing: &Standing) -> Vec<(String, String)> {
     facts.into_iter().filter_map(|(label, number)| Some((label.into(), number?.to_string()))).collect()
 }
 
-fn pending(standing: &Standing, index: u32, reason: &str) -> TaskView {
+fn pending(standing: &StageStatus, index: u32, reason: &str) -> TaskView {
     TaskView {
         id: format!("{}.{index}", standing.id),
         job: standing.id.to_string(),

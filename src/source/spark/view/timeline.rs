@@ -6,14 +6,14 @@ use crate::model::{Address, Amount, Time};
 use crate::source::spark::app::{App, Executor, Stage, Task};
 
 /// A span that is not written out yet: most are dropped at the limit.
-struct Holding<'a> {
+struct Assignment<'a> {
     executor: &'a Executor,
     resource: &'a str,
     address: Option<&'a Address>,
     task: Option<(&'a Stage, &'a Task, Amount)>,
 }
 
-impl Holding<'_> {
+impl Assignment<'_> {
     fn start(&self) -> Time {
         self.task.map(|(_, task, _)| task.started).or(self.executor.added).unwrap_or_default()
     }
@@ -42,7 +42,7 @@ impl Holding<'_> {
 pub fn timeline(app: &App, query: TimelineQuery) -> Timeline {
     let mut holdings = Vec::new();
     let mut offer = |holding| {
-        if Holding::start(&holding) <= query.to && holding.end().is_none_or(|end| end >= query.from) {
+        if Assignment::start(&holding) <= query.to && holding.end().is_none_or(|end| end >= query.from) {
             holdings.push(holding);
         }
     };
@@ -50,7 +50,7 @@ pub fn timeline(app: &App, query: TimelineQuery) -> Timeline {
         for (resource, addresses) in &executor.resources {
             addresses
                 .iter()
-                .for_each(|address| offer(Holding { executor, resource, address: Some(address), task: None }));
+                .for_each(|address| offer(Assignment { executor, resource, address: Some(address), task: None }));
         }
     }
     let mut unread_until = None;
@@ -62,7 +62,7 @@ pub fn timeline(app: &App, query: TimelineQuery) -> Timeline {
             for task in &stage.tasks {
                 let (executor, held) = (app.executor_of(task), app.held(stage, task, resource));
                 let mut hold =
-                    |address| offer(Holding { executor, resource, address, task: Some((stage, task, amount)) });
+                    |address| offer(Assignment { executor, resource, address, task: Some((stage, task, amount)) });
                 match held {
                     Some(addresses) => addresses.iter().map(Some).for_each(hold),
                     None => hold(None),
@@ -72,9 +72,9 @@ pub fn timeline(app: &App, query: TimelineQuery) -> Timeline {
     }
     let mut kept = greatest(holdings, query.limit.saturating_add(1), |it| it.end().unwrap_or(Time(i64::MAX)));
     let dropped = if kept.len() > query.limit { kept.pop() } else { None };
-    kept.sort_by_key(Holding::start);
+    kept.sort_by_key(Assignment::start);
     Timeline {
-        spans: kept.iter().map(Holding::span).collect(),
+        spans: kept.iter().map(Assignment::span).collect(),
         whole_from: dropped.map(|holding| holding.end().unwrap_or(query.to)).max(unread_until),
     }
 }

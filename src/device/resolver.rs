@@ -12,7 +12,7 @@ use crate::model::{Address, Amount, Cores, GPU};
 /// By resource name. `None` where the source failed, which has been reported.
 pub type Supplies = BTreeMap<String, Option<Supply>>;
 
-pub struct Gatherer<'a> {
+pub struct Resolver<'a> {
     pub settings: &'a ResourceSettings,
     pub findings: &'a mut Findings,
     pub host: Host,
@@ -20,21 +20,21 @@ pub struct Gatherer<'a> {
     ran: BTreeMap<(PathBuf, String), Option<Vec<Address>>>,
 }
 
-impl<'a> Gatherer<'a> {
+impl<'a> Resolver<'a> {
     pub fn new(settings: &'a ResourceSettings, findings: &'a mut Findings) -> Self {
         Self { settings, findings, host: Host::new(settings), ran: BTreeMap::new() }
     }
 
     /// Adds what the component's own sources give to the resources that `supplies` lacks: its
     /// `.addresses`, then its resources file, then its scripts.
-    pub fn own(&mut self, component: Component, supplies: &mut Supplies) {
+    pub fn add_configured(&mut self, component: Component, supplies: &mut Supplies) {
         let part = self.settings.of(component);
         for (name, addresses) in &part.addresses {
             let source = format!("{component}.resource.{name}.addresses");
             supplies.entry(name.clone()).or_insert(Some(Supply { addresses: addresses.clone(), source }));
         }
         if let Some(path) = &part.file {
-            self.file(component, path, supplies);
+            self.add_from_file(component, path, supplies);
         }
         for (name, path) in &part.scripts {
             if !supplies.contains_key(name) && part.amounts.get(name) != Some(&Quantity::Fixed(Amount::ZERO)) {
@@ -42,12 +42,13 @@ impl<'a> Gatherer<'a> {
                 let run = || self.findings.keep(script::discover(path, name, &key, self.settings.timeout));
                 let addresses = self.ran.entry((path.clone(), name.clone())).or_insert_with(run).clone();
                 let source = format!("the script {}", path.display());
-                supplies.insert(name.clone(), addresses.and_then(|addresses| self.sound(Supply { addresses, source })));
+                supplies
+                    .insert(name.clone(), addresses.and_then(|addresses| self.validate(Supply { addresses, source })));
             }
         }
     }
 
-    pub fn file(&mut self, component: Component, path: &Path, supplies: &mut Supplies) {
+    pub fn add_from_file(&mut self, component: Component, path: &Path, supplies: &mut Supplies) {
         let text = config::read_text(path).map_err(|error| Problem::new("resources-file-missing", error));
         let Some(resources) = self.findings.keep(text.and_then(|text| listing::allocated(&text, path, component)))
         else {
@@ -63,20 +64,20 @@ impl<'a> Gatherer<'a> {
             let named = config::resource_name(&name)
                 .map_err(|why| Problem::new("resources-file-bad-json", format!("{}: {why}", path.display())));
             let supply = Supply { addresses, source: path.display().to_string() };
-            let supply = self.findings.keep(named).and_then(|()| self.sound(supply));
+            let supply = self.findings.keep(named).and_then(|()| self.validate(supply));
             supplies.entry(name).or_insert(supply);
         }
     }
 
     /// Adds the host's own GPUs, unless another source has given some.
-    pub fn built_in(&mut self, supplies: &mut Supplies) {
+    pub fn add_host_gpus(&mut self, supplies: &mut Supplies) {
         if !supplies.contains_key(GPU) {
             let found = self.host.gpus(self.findings);
-            supplies.insert(GPU.into(), self.sound(found));
+            supplies.insert(GPU.into(), self.validate(found));
         }
     }
 
-    pub fn sound(&mut self, supply: Supply) -> Option<Supply> {
+    pub fn validate(&mut self, supply: Supply) -> Option<Supply> {
         self.findings.keep(check::distinct(&supply.addresses, &supply.source))?;
         if let Some(odd) = supply.addresses.iter().find(|address| !config::is_plain(address)) {
             let message = format!("{} gives {:?}, which is not one address; list each by itself", supply.source, odd.0);
@@ -87,7 +88,7 @@ impl<'a> Gatherer<'a> {
     }
 
     /// Checks each amount against its supply.
-    pub fn enough(&mut self, component: Component, amounts: &BTreeMap<String, u32>, supplies: &Supplies) {
+    pub fn check_amounts(&mut self, component: Component, amounts: &BTreeMap<String, u32>, supplies: &Supplies) {
         for (name, &amount) in amounts.iter().filter(|&(_, &amount)| amount > 0) {
             match supplies.get(name) {
                 Some(Some(supply)) => self.findings.supply(component, name, amount, &supply.addresses, &supply.source),
@@ -153,9 +154,14 @@ impl<'a> Gatherer<'a> {
     }
 
     /// Checks the worker's amounts, then leaves it at most that many of each, and none of those `kept`.
-    pub fn offer(&mut self, supplies: &mut Supplies, cores: Cores, kept: impl Fn(&Host, &str, &Address) -> bool) {
+    pub fn limit_to_offered(
+        &mut self,
+        supplies: &mut Supplies,
+        cores: Cores,
+        kept: impl Fn(&Host, &str, &Address) -> bool,
+    ) {
         let amounts = self.counts(Component::Worker, size(supplies, cores));
-        self.enough(Component::Worker, &amounts, supplies);
+        self.check_amounts(Component::Worker, &amounts, supplies);
         for (name, supply) in supplies.iter_mut().filter_map(|(name, supply)| Some((name, supply.as_mut()?))) {
             let found = supply.addresses.len();
             supply.addresses.retain(|address| !kept(&self.host, name, address));
@@ -175,7 +181,7 @@ pub fn addresses<'a>(supplies: &'a Supplies, name: &str) -> &'a [Address] {
 }
 
 /// The source that was asked for this resource, if it answered with no addresses.
-pub fn lacking<'a>(supplies: &'a Supplies, name: &str) -> Option<&'a str> {
+pub fn empty_source<'a>(supplies: &'a Supplies, name: &str) -> Option<&'a str> {
     supplies.get(name)?.as_ref().filter(|supply| supply.addresses.is_empty()).map(|supply| supply.source.as_str())
 }
 

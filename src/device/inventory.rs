@@ -1,41 +1,41 @@
 //! Splits what the core's host has into what the driver keeps and what the worker offers.
 
-use super::gather::{self, Gatherer, Supplies};
 use super::host::{self, Host};
+use super::resolver::{self, Resolver, Supplies};
 use super::{Listing, script};
 use crate::config::Config;
 use crate::model::check::{Component, Findings};
 use crate::model::text::joined;
 use crate::model::{Address, Cores, Error, GPU, Resources};
 
-pub struct Stock {
+pub struct Inventory {
     pub offered: Supplies,
     pub driver: Resources,
     pub cores: Cores,
     /// The source that was asked for GPUs, if it gave none.
-    pub none: Option<String>,
+    pub empty_source: Option<String>,
 }
 
 /// A host that `offers` nothing is looked at only if the driver needs something of it.
-pub fn stock(gatherer: &mut Gatherer<'_>, offers: bool) -> Stock {
+pub fn inventory(resolver: &mut Resolver<'_>, offers: bool) -> Inventory {
     let (mut kept, mut offered) = (Supplies::new(), Supplies::new());
-    gatherer.own(Component::Driver, &mut kept);
-    if offers || gatherer.settings.driver.amounts.keys().any(|name| !kept.contains_key(name)) {
-        gatherer.own(Component::Worker, &mut offered);
+    resolver.add_configured(Component::Driver, &mut kept);
+    if offers || resolver.settings.driver.amounts.keys().any(|name| !kept.contains_key(name)) {
+        resolver.add_configured(Component::Worker, &mut offered);
         // A Spark application's settings name only the executor's script, and here it runs on this host.
-        gatherer.own(Component::Executor, &mut offered);
-        outside_grant(gatherer, &offered);
-        gatherer.built_in(&mut offered);
+        resolver.add_configured(Component::Executor, &mut offered);
+        warn_of_hidden_cards(resolver, &offered);
+        resolver.add_host_gpus(&mut offered);
     }
-    let none = gather::lacking(&offered, GPU).map(String::from);
-    let cores = if offers { gatherer.worker_cores(&offered) } else { host::cores() };
-    let driver = driver(gatherer, kept, &offered, cores);
+    let empty_source = resolver::empty_source(&offered, GPU).map(String::from);
+    let cores = if offers { resolver.worker_cores(&offered) } else { host::cores() };
+    let driver = driver(resolver, kept, &offered, cores);
     if offers {
-        gatherer.offer(&mut offered, cores, |host, name, address| is_kept(host, &driver, name, address));
+        resolver.limit_to_offered(&mut offered, cores, |host, name, address| is_kept(host, &driver, name, address));
     } else {
         offered.clear();
     }
-    Stock { offered, driver, cores, none }
+    Inventory { offered, driver, cores, empty_source }
 }
 
 /// The addresses of one resource that this host offers. Having none is an error that gives the cause.
@@ -47,12 +47,12 @@ pub fn discover(config: &Config, resource: &str, findings: &mut Findings) -> Res
         settings.worker.amounts.clear();
         (settings.executor, settings.driver) = Default::default();
     }
-    let offered = stock(&mut Gatherer::new(&settings, findings), true).offered;
+    let offered = inventory(&mut Resolver::new(&settings, findings), true).offered;
     findings.verdict()?;
-    match gather::addresses(&offered, resource) {
+    match resolver::addresses(&offered, resource) {
         [] => Err(Error::failed(format!(
             "no {resource} address was found: {}; to declare some, set worker.resource.{resource}.addresses",
-            gather::lacking(&offered, resource)
+            resolver::empty_source(&offered, resource)
                 .map_or("only GPUs are found without a setting".into(), |source| format!("{source} gives none")),
         ))),
         found => Ok(Listing { name: resource.into(), addresses: found.to_vec() }),
@@ -60,27 +60,29 @@ pub fn discover(config: &Config, resource: &str, findings: &mut Findings) -> Res
 }
 
 /// Settings may name any card, but one that the environment hides is likely someone else's.
-fn outside_grant(gatherer: &mut Gatherer<'_>, offered: &Supplies) {
-    let (Some(Some(supply)), Some(granted)) = (offered.get(GPU), gatherer.host.granted()) else { return };
+fn warn_of_hidden_cards(resolver: &mut Resolver<'_>, offered: &Supplies) {
+    let (Some(Some(supply)), Some(granted)) = (offered.get(GPU), resolver.host.granted()) else { return };
     let outside: Vec<_> = supply.addresses.iter().filter(|address| !granted.addresses.contains(address)).collect();
     if !outside.is_empty() {
         let (source, list) = (&supply.source, joined(outside, ", "));
-        gatherer.findings.warn(format!("{source} overrides the inherited {}, which leaves out {list}", granted.source));
+        resolver.findings.warn(format!("{source} overrides the inherited {}, which leaves out {list}", granted.source));
     }
 }
 
 /// The driver's addresses: from its own sources, else the first of the host's.
-fn driver(gatherer: &mut Gatherer<'_>, mut kept: Supplies, found: &Supplies, cores: Cores) -> Resources {
-    let size = gather::size(if found.is_empty() { &kept } else { found }, cores);
-    let amounts = gatherer.counts(Component::Driver, size);
+fn driver(resolver: &mut Resolver<'_>, mut kept: Supplies, found: &Supplies, cores: Cores) -> Resources {
+    let size = resolver::size(if found.is_empty() { &kept } else { found }, cores);
+    let amounts = resolver.counts(Component::Driver, size);
     for (name, supply) in found.iter().filter(|(name, _)| amounts.contains_key(*name)) {
         kept.entry(name.clone()).or_insert_with(|| supply.clone());
     }
-    gatherer.enough(Component::Driver, &amounts, &kept);
+    resolver.check_amounts(Component::Driver, &amounts, &kept);
     for (name, &amount) in &amounts {
-        kept.get_mut(name).into_iter().flatten().for_each(|supply| supply.addresses.truncate(amount as usize));
+        if let Some(Some(supply)) = kept.get_mut(name) {
+            supply.addresses.truncate(amount as usize);
+        }
     }
-    gather::resources(&kept)
+    resolver::resources(&kept)
 }
 
 /// The driver may name a card by its UUID and the worker by its index.
