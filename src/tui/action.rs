@@ -1,52 +1,43 @@
 //! The one table of actions. It drives the keys, the footer, the help, the manual and what
 //! read-only hides.
 
+use self::Action::*;
 use crate::api::Ability;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Group {
-    Move,
-    Look,
-    Views,
-    Executors,
-    Queue,
-    Replay,
-    Console,
-}
 
 impl Group {
     pub fn title(self) -> &'static str {
-        match self {
-            Self::Move => "Move",
-            Self::Look => "Look closer",
-            Self::Views => "Views",
-            Self::Executors => "Executors",
-            Self::Queue => "Queue",
-            Self::Replay => "Event log",
-            Self::Console => "Console",
-        }
+        GROUP_TITLES[self as usize]
     }
 
-    /// Whether its actions change the source.
-    pub fn changes(self) -> bool {
+    pub fn changes_source(self) -> bool {
         matches!(self, Self::Executors | Self::Queue)
+    }
+
+    /// Whether the group's actions become commands for the source.
+    pub fn is_command(self) -> bool {
+        self.changes_source() || self == Self::Replay
     }
 }
 
 pub struct Entry {
     pub action: Action,
     pub group: Group,
-    /// Its name in `keys.toml`, and in the footer.
+    /// The action's name in `keys.toml`, and in the footer.
     pub name: &'static str,
-    /// Its default keys, between spaces.
+    /// The default keys, between spaces.
     pub keys: &'static str,
     pub help: &'static str,
 }
 
 macro_rules! actions {
-    ($($group:ident { $($action:ident $name:literal $keys:literal $help:literal,)* })*) => {
+    ($($group:ident $title:literal { $($action:ident $name:literal $keys:literal $help:literal,)* })*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Action { $($($action,)*)* }
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Group { $($group,)* }
+
+        const GROUP_TITLES: &[&str] = &[$($title,)*];
 
         pub const ACTIONS: &[Entry] = &[$($(
             Entry { action: Action::$action, group: Group::$group, name: $name, keys: $keys, help: $help },
@@ -55,7 +46,7 @@ macro_rules! actions {
 }
 
 actions! {
-    Look {
+    Inspect "Look closer" {
         Open "details" "enter" "details of the selection",
         Logs "logs" "L" "the selected task's live log",
         Idle "idle" "i" "go to the next held but idle GPU",
@@ -69,7 +60,7 @@ actions! {
         Wrap "wrap" "w" "in a log: wrap long lines",
         Back "back" "esc" "go back, or clear the filter",
     }
-    Executors {
+    Executors "Executors" {
         Request "request" "n" "request executors",
         Target "target" "t" "set how many are wanted",
         Kill "kill" "ctrl-d K" "kill the executor",
@@ -77,14 +68,14 @@ actions! {
         Drain "drain" "D" "let it finish its tasks and exit",
         Withdraw "withdraw" "W" "withdraw the request",
     }
-    Queue {
+    Queue "Queue" {
         Submit "submit" "a" "submit a job",
         Cancel "cancel" "c" "cancel the task or job",
         Retry "retry" "r" "queue again what did not succeed",
         Prioritise "priority" "p" "set the job's priority",
         Pause "pause" "P" "pause or resume the queue",
     }
-    Views {
+    Views "Views" {
         Deck "deck" "1" "the map, and what runs and waits",
         Gpus "gpus" "2" "every address and its readings",
         Tasks "tasks" "3" "tasks, the ended ones too",
@@ -96,7 +87,7 @@ actions! {
         Alerts "alerts" "! 9" "what needs attention",
         Applications "applications" "A" "choose a Spark application",
     }
-    Move {
+    Move "Move" {
         Up "up" "up k" "up",
         Down "down" "down j" "down",
         Left "left" "left h" "left",
@@ -108,14 +99,14 @@ actions! {
         NextPane "pane" "tab" "the next pane",
         PreviousPane "previous-pane" "backtab" "the previous pane",
     }
-    Replay {
+    Replay "Event log" {
         Play "play" "space" "play or pause",
         Rewind "rewind" "[" "go back a twentieth of the log",
         Forward "forward" "]" "go on a twentieth of the log",
         Slower "slower" "<" "half the speed",
         Faster "faster" ">" "twice the speed",
     }
-    Console {
+    Console "Console" {
         Theme "theme" "T" "the next theme",
         Help "help" "? f1" "keys and symbols",
         Redraw "redraw" "ctrl-l" "paint the screen again",
@@ -124,12 +115,24 @@ actions! {
     }
 }
 
+// The footer's actions for each kind of component: the most useful first, since a narrow window shows only the first few.
+pub const MACHINE_HINTS: &[Action] = &[
+    Play, Rewind, Forward, Request, Withdraw, Kill, Open, Logs, Idle, ZoomOut, NextPane, Filter, Drain, Replace,
+    Target, Submit, Sort, Slower, Faster, Maximise, Pause, Theme,
+];
+pub const WORK_HINTS: &[Action] = &[
+    Play, Open, Logs, Cancel, Retry, Submit, Filter, Sort, ZoomOut, NextPane, Prioritise, Pause, Request, Rewind,
+    Forward, Maximise, Theme,
+];
+pub const PAGE_HINTS: &[Action] =
+    &[Back, Stream, Wrap, Filter, Logs, Open, Cancel, Retry, Kill, Withdraw, Drain, Replace, Prioritise];
+
 impl Action {
     pub fn entry(self) -> &'static Entry {
         &ACTIONS[self as usize]
     }
 
-    /// What the source must be able to do for it.
+    /// What the source must be able to do for the action.
     pub fn needs(self) -> Option<Ability> {
         match self {
             Self::Request | Self::Target => Some(Ability::Request),
@@ -138,6 +141,18 @@ impl Action {
             Self::Withdraw => Some(Ability::Withdraw),
             Self::Logs => Some(Ability::Logs),
             _ => (self.entry().group == Group::Queue).then_some(Ability::Queue),
+        }
+    }
+
+    /// For an action that only some components handle: what to tell the user elsewhere.
+    pub fn when_unhandled(self) -> Option<&'static str> {
+        match self {
+            Self::Filter => Some("this view has no filter"),
+            Self::Sort | Self::Reverse => Some("only a table can be sorted"),
+            Self::ZoomIn | Self::ZoomOut => Some("only the map and the timeline zoom"),
+            Self::Maximise | Self::NextPane | Self::PreviousPane => Some("this view has one pane"),
+            Self::Stream | Self::Wrap => Some("open a log first"),
+            _ => None,
         }
     }
 }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::action::{ACTIONS, Action};
-use super::look::{fault_at, parse_toml};
+use super::toml_file::{error_at, parse_toml};
+
 use crate::config::read_text;
 use crate::model::Error;
 
@@ -73,7 +74,7 @@ impl Keymap {
                 let nearest =
                     ACTIONS.iter().map(|entry| entry.name).min_by_key(|known| strsim::levenshtein(known, &spelt));
                 let message = format!("no action is named {name:?}; the nearest is {}", nearest.unwrap_or_default());
-                return Err(fault_at(path, text, at, message));
+                return Err(error_at(path, text, at, message));
             };
             chosen.push(match keys.into_inner() {
                 Keys::One(key) => (at, entry, vec![key]),
@@ -84,7 +85,7 @@ impl Keymap {
         let mut map = Self::default();
         map.0.retain(|binding| chosen.iter().all(|(_, entry, _)| entry.action != binding.action));
         for (at, entry, names) in chosen {
-            let error = |message: String| fault_at(path, text, at, message);
+            let error = |message: String| error_at(path, text, at, message);
             if names.is_empty() && entry.action == Action::Quit {
                 return Err(error("quit needs a key".into()));
             }

@@ -1,76 +1,54 @@
-//! The console. `App` turns events into effects and pictures and does no I/O; `run` connects it
-//! to a terminal and a source.
+//! The console. `App` routes events to components and does no I/O; `run` connects `App` to a terminal and a source.
 
 mod action;
 mod app;
-mod board;
+mod client;
+mod commands;
+mod component;
+mod deck;
 mod dialog;
-mod feeds;
-mod hit;
+mod event;
+mod filter;
+mod footer;
+mod header;
+mod input;
 mod keys;
-mod look;
 mod map;
+mod options;
 mod pages;
+mod prelude;
+mod render;
+mod router;
 mod run;
 mod screen;
-mod svg;
+mod status;
+
 mod table;
+mod tables;
+mod tabs;
 mod terminal;
+mod timeline;
+mod toml_file;
+mod view;
+mod view_model;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-pub use app::{App, Effect, Event, Feed};
+pub use app::App;
+pub use event::{Effect, Event, Subscription, watched};
 pub use keys::key_named;
-pub use look::fallback::{Depth, Fallback};
+pub use options::Options;
+pub use render::fallback::{Depth, Fallback};
+pub use render::svg::write as svg_of;
 pub use run::run;
 pub use screen::Screen;
-pub use svg::write as svg_of;
 
-use crate::api::{Selection, Snapshot};
-use crate::config::{Config, Home};
-use crate::mirror::alerts::Patience;
-use crate::model::Error;
-use keys::Keymap;
-use look::theme::Themes;
-
-/// What the console watches: every executor and running task, and the ends of the long lists.
-pub fn watched() -> Selection {
-    Selection { limit: 50_000, per_state: Some(500), history: Some(500), ..Selection::default() }
-}
-
-pub struct Options {
-    pub read_only: bool,
-    pub fallback: Fallback,
-    mouse: bool,
-    themes: Themes,
-    keys: Keymap,
-    patience: Patience,
-}
-
-impl Options {
-    /// Reads the user's themes and keys. `theme` stands in for the one in the settings.
-    pub fn load(config: &Config, home: &Home, theme: Option<&str>, mut fallback: Fallback) -> Result<Self, Error> {
-        let usual = match (config.console.theme.as_str(), fallback.depth) {
-            (_, Depth::None) => "monochrome",
-            ("default", Depth::Sixteen) => "terminal",
-            (name, _) => name,
-        };
-        fallback.ascii |= config.console.ascii;
-        Ok(Self {
-            read_only: false,
-            fallback,
-            mouse: config.console.mouse,
-            themes: Themes::load(&home.config.join("themes"), theme.unwrap_or(usual))?,
-            keys: Keymap::load(&home.config.join("keys.toml"))?,
-            patience: Patience { idle: config.alert_idle, request: config.alert_request },
-        })
-    }
-}
+use crate::api::Snapshot;
 
 /// The console's first screen for one snapshot, as SVG, with no cursor and no keys.
 pub fn svg(snapshot: &Snapshot, options: Options, (width, height): (u16, u16)) -> String {
-    let (mut buffer, ground) = (Buffer::empty(Rect::new(0, 0, width, height)), options.themes.current.background);
-    App::still(options, snapshot.clone()).draw(&mut buffer);
-    svg_of(&buffer, ground)
+    let (mut buffer, background) = (Buffer::empty(Rect::new(0, 0, width, height)), options.themes.current.background);
+    App::for_screenshot(options, snapshot.clone()).draw(&mut buffer);
+    svg_of(&buffer, background)
 }

@@ -1,30 +1,27 @@
 //! The running console. Keys are read on one thread and frames painted on another, while the
-//! caller's runtime talks to the source, so none of the three waits for another.
+//! client's runtime talks to the source, so none of the three waits for another.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossterm::event::{self, MouseEventKind};
-use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::feeds::{Caller, Feeds};
-use super::{App, Effect, Event, Options, Screen, terminal, watched};
+use super::app::App;
+use super::client::{Client, Message, Subscriptions};
+use super::event::{Effect, Event, watched};
+use super::options::Options;
+use super::screen::Screen;
+use super::terminal;
 use crate::model::Error;
 use crate::source::Source;
 
 /// How many events may wait, and how many are taken before a frame is painted.
 const BACKLOG: usize = 64;
-
-pub enum Wake {
-    Event(Event),
-    /// A signal that asks for what a key could.
-    Signal(Effect),
-}
 
 /// Shows `source` until the user quits, a signal ends it or the terminal goes away.
 pub async fn run(source: Arc<dyn Source>, options: Options) -> Result<(), Error> {
@@ -41,14 +38,14 @@ async fn supervise(source: Arc<dyn Source>, options: Options) -> io::Result<()> 
     terminal::restore_on_panic();
     terminal::take(options.mouse).inspect_err(|_| terminal::restore())?;
 
-    let (wake, wakes) = mpsc::channel(BACKLOG);
-    let caller = Caller { source, wake: wake.clone(), runtime: Handle::current() };
-    let watch = tokio::spawn(caller.clone().watch(watched()));
-    let keys = wake.clone();
+    let (sender, messages) = mpsc::channel(BACKLOG);
+    let client = Client::new(source, sender.clone());
+    let watch = tokio::spawn(client.clone().watch(watched()));
+    let keys = sender.clone();
     std::thread::spawn(move || read_input(&keys));
     let mut gone = on_thread(terminal::wait_for_hangup);
     let mut painter = on_thread(move || {
-        let result = paint(options, wakes, &caller);
+        let result = paint(options, messages, &client);
         terminal::restore();
         result
     });
@@ -65,16 +62,16 @@ async fn supervise(source: Arc<dyn Source>, options: Options) -> io::Result<()> 
             _ = hang_up.recv() => break None,
             _ = interrupt.recv() => break None,
             _ = quit.recv() => break None,
-            _ = stop.recv() => Wake::Signal(Effect::Suspend),
-            _ = resume.recv() => Wake::Signal(Effect::Repaint),
-            _ = ticks.tick() => Wake::Event(Event::Tick),
+            _ = stop.recv() => Message::Signal(Effect::Suspend),
+            _ = resume.recv() => Message::Signal(Effect::Repaint),
+            _ = ticks.tick() => Message::Event(Event::Tick),
         };
-        // With the queue full the painter is stuck on the terminal, and has no use for these.
-        let _ = wake.try_send(next);
+        // With the queue full the painter is stuck on the terminal, and has no use for ticks or signals.
+        let _ = sender.try_send(next);
     };
     watch.abort();
     let Some(result) = ended else {
-        let finish = async { (wake.send(Wake::Signal(Effect::Quit)).await, painter.await) };
+        let finish = async { (sender.send(Message::Signal(Effect::Quit)).await, painter.await) };
         if timeout(Duration::from_secs(1), finish).await.is_err() {
             let _ = crossterm::terminal::disable_raw_mode();
         }
@@ -89,34 +86,35 @@ fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> on
     result
 }
 
-fn read_input(wake: &Sender<Wake>) {
+fn read_input(sender: &Sender<Message>) {
     while let Ok(input) = event::read() {
         let hover = input.as_mouse_event().is_some_and(|mouse| mouse.kind == MouseEventKind::Moved);
-        if !hover && wake.blocking_send(Wake::Event(Event::Input(input))).is_err() {
+        if !hover && sender.blocking_send(Message::Event(Event::Input(input))).is_err() {
             return;
         }
     }
-    let _ = wake.blocking_send(Wake::Signal(Effect::Quit));
+    let _ = sender.blocking_send(Message::Signal(Effect::Quit));
 }
 
-fn paint(options: Options, mut wakes: Receiver<Wake>, caller: &Caller) -> io::Result<()> {
+fn paint(options: Options, mut messages: Receiver<Message>, client: &Client) -> io::Result<()> {
     let mouse = options.mouse;
-    let (mut app, mut screen, mut feeds) = (App::new(options, Instant::now()), Screen::default(), Feeds::default());
+    let (mut app, mut screen, mut subscriptions) =
+        (App::new(options, Instant::now()), Screen::default(), Subscriptions::default());
     let mut batch = Vec::new();
-    while wakes.blocking_recv_many(&mut batch, BACKLOG) > 0 {
-        for wake in batch.drain(..) {
-            let effects = match wake {
-                Wake::Signal(effect) => vec![effect],
-                Wake::Event(event) => {
+    while messages.blocking_recv_many(&mut batch, BACKLOG) > 0 {
+        for message in batch.drain(..) {
+            let effects = match message {
+                Message::Signal(effect) => vec![effect],
+                Message::Event(event) => {
                     app.handle(event, Instant::now());
                     app.effects()
                 }
             };
-            feeds.keep(app.feeds(), caller);
+            subscriptions.update(app.subscriptions(), client);
             for effect in effects {
                 match effect {
-                    Effect::Send(number, command) => caller.send(number, command),
-                    Effect::Timeline(query) => caller.timeline(query),
+                    Effect::Send(number, command) => client.send(number, command),
+                    Effect::Timeline(query) => client.timeline(query),
                     Effect::Quit => return Ok(()),
                     Effect::Suspend | Effect::Repaint => {
                         if effect == Effect::Suspend {

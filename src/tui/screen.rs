@@ -8,12 +8,12 @@ use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 
-use super::App;
+use super::app::App;
 
 /// Larger windows are left blank beyond this many cells each way.
 const LARGEST: u16 = 2000;
 
-/// The library's own `Terminal` asks the terminal questions and prints when it is dropped, which
+/// ratatui's own `Terminal` asks the terminal questions and prints when it is dropped, which
 /// hangs or panics once the terminal has gone.
 #[derive(Default)]
 pub struct Screen {

@@ -2,17 +2,15 @@
 
 mod bar;
 mod card;
-mod draw;
-mod plan;
+mod layout;
+mod painter;
 
 pub use bar::LEGEND;
-use plan::{Contents, Plan, Zoom};
 
-use super::action::Action;
-use super::board::{Board, Item, Slot};
-use super::hit::moved;
-use super::look::canvas::cells;
-use super::look::words::Filter;
+use layout::{Contents, MapLayout, Zoom};
+use painter::Painter;
+
+use crate::tui::prelude::*;
 
 #[derive(Default)]
 pub struct Map {
@@ -21,78 +19,49 @@ pub struct Map {
     /// The groups that pass the filter.
     groups: Vec<usize>,
     contents: Contents,
-    made_for: Option<(u64, Filter)>,
-    plan: Plan,
+    cache_key: Option<(u64, Filter)>,
+    layout: MapLayout,
     /// The cursor: a place in `groups`, and an address of that group.
     at: (usize, usize),
-    /// The owner that the cursor follows as groups come and go, and whether it is a worker.
-    chosen: Option<(String, bool)>,
+    /// The owner that the cursor follows as groups come and go, and whether the owner is a worker.
+    selected: Option<(String, bool)>,
     top: usize,
     page: usize,
 }
 
-fn describe(board: &Board, group: usize, text: &mut String) {
-    let group = &board.slots.groups[group];
-    let state = group.executor(&board.snapshot).map_or("spare", |executor| executor.state.name());
-    text.extend([group.id(&board.snapshot), " ", group.host(&board.snapshot), " ", state]);
-    for slot in group.slots.clone().map(|at| board.slot(at)) {
-        text.extend([" ", slot.address, " ", if slot.tasks.is_empty() { slot.vacancy() } else { "" }]);
-        for (task, _) in slot.tasks.iter().filter_map(|id| board.holder(id)) {
+fn describe(model: &ViewModel, group: usize, text: &mut String) {
+    let group = &model.slots.groups[group];
+    let state = group.executor(&model.snapshot).map_or("spare", |executor| executor.state.name());
+    text.extend([group.id(&model.snapshot), " ", group.host(&model.snapshot), " ", state]);
+    for slot in group.slots.clone().map(|at| model.slot(at)) {
+        text.extend([" ", slot.address, " ", if slot.tasks.is_empty() { slot.status() } else { "" }]);
+        for (task, _) in slot.tasks.iter().filter_map(|id| model.holder(id)) {
             text.extend([" ", &task.id, " ", &task.name]);
         }
     }
 }
 
 impl Map {
-    pub fn refresh(&mut self, board: &Board, filter: &Filter) {
-        if self.made_for.as_ref().is_some_and(|(version, old)| *version == board.version && old == filter) {
-            return;
-        }
-        self.made_for = Some((board.version, filter.clone()));
-        let all = 0..board.slots.groups.len();
-        self.groups = all.filter(|&group| filter.passes(|text| describe(board, group, text))).collect();
-        self.contents = Contents::of(board, &self.groups);
-        if let Some((id, spare)) = self.chosen.take() {
-            self.choose(board, self.place_of(board, &id, spare).unwrap_or(self.at.0), self.at.1);
-        }
+    fn place_of(&self, model: &ViewModel, id: &str, spare: bool) -> Option<usize> {
+        self.groups.binary_search(&model.slots.find_group(id, spare)?).ok()
     }
 
-    fn place_of(&self, board: &Board, id: &str, spare: bool) -> Option<usize> {
-        self.groups.binary_search(&board.slots.group_named(id, spare)?).ok()
-    }
-
-    /// Lays the map out within `height` lines if it can, and returns how many it takes. With no
-    /// `history` to show, cards have no graph.
-    pub fn lay_out(&mut self, width: u16, height: u16, history: bool) -> u16 {
-        self.contents.tallest_graph = if history && self.contents.graphable { 5 } else { 0 };
-        self.plan = Plan::best(&self.contents, self.zoom, width.min(10_000), height);
-        cells(self.plan.height())
-    }
-
-    pub fn choose(&mut self, board: &Board, group: usize, slot: usize) {
+    fn select(&mut self, model: &ViewModel, group: usize, slot: usize) {
         let group = group.min(self.groups.len().saturating_sub(1));
         self.at = (group, slot.min(self.size(group).saturating_sub(1)));
-        let chosen = self.groups.get(group).map(|&group| &board.slots.groups[group]);
-        self.chosen = chosen.map(|group| (group.id(&board.snapshot).to_owned(), group.spare));
+        let selected = self.groups.get(group).map(|&group| &model.slots.groups[group]);
+        self.selected = selected.map(|group| (group.id(&model.snapshot).to_owned(), group.spare));
     }
 
-    /// Puts the cursor on the first address of a running task.
-    pub fn go_to(&mut self, board: &Board, task: &str) {
-        let Some((task, _)) = board.holder(task) else { return };
-        if let Some(group) = task.executor.as_deref().and_then(|id| self.place_of(board, id, false)) {
-            self.choose(board, group, board.slots_of(task).next().map_or(0, |slot| slot.place));
+    /// Puts the cursor on the next address that is held but idle, going round.
+    fn select_next_idle(&mut self, model: &ViewModel) {
+        let mut idle = Vec::new();
+        for (place, &group) in self.groups.iter().enumerate() {
+            let slots = model.slots.groups[group].slots.clone().map(|at| model.slot(at));
+            idle.extend(slots.filter(Slot::is_idle).map(|slot| (place, slot.place)));
         }
-    }
-
-    /// Puts the cursor on the next address that is `wanted`, going round. `moving_on` passes over the one that it is on.
-    pub fn go_to_next(&mut self, board: &Board, moving_on: bool, wanted: impl Fn(&Slot) -> bool) {
-        let addresses =
-            self.groups.iter().enumerate().flat_map(|(place, &group)| {
-                board.slots.groups[group].slots.clone().map(move |at| (place, board.slot(at)))
-            });
-        let found = addresses.filter(|(_, slot)| wanted(slot)).map(|(place, slot)| (place, slot.place));
-        if let Some((group, slot)) = found.min_by_key(|&at| at < self.at || (moving_on && at == self.at)) {
-            self.choose(board, group, slot);
+        if let Some(&(group, slot)) = idle.iter().find(|&&at| at > self.at).or(idle.first()) {
+            self.select(model, group, slot);
         }
     }
 
@@ -100,23 +69,16 @@ impl Map {
         self.contents.sizes.get(group).copied().unwrap_or(0)
     }
 
-    pub fn item(&self, board: &Board) -> Option<Item> {
-        let group = &board.slots.groups[*self.groups.get(self.at.0)?];
-        let slot = group.slots.clone().nth(self.at.1);
-        Some(slot.map_or_else(|| Item::Executor(group.id(&board.snapshot).into()), |at| board.slot(at).into()))
-    }
-
     /// Past the farthest zoom comes the closest again.
-    pub fn zoom(&mut self, out: bool) {
+    fn zoom(&mut self, out: bool) {
         let count = Zoom::ALL.len();
-        let now = self.zoom.unwrap_or(self.plan.zoom) as usize;
+        let now = self.zoom.unwrap_or(self.layout.zoom) as usize;
         self.zoom = Some(Zoom::ALL[if out { (now + 1) % count } else { now.saturating_sub(1) }]);
     }
 
-    /// Returns whether the cursor moved.
-    pub fn step(&mut self, board: &Board, action: Action) -> bool {
+    fn move_cursor(&mut self, model: &ViewModel, action: Action) {
         let (from, count) = (self.at, self.groups.len());
-        let ((group, slot), columns, per_line) = (from, self.plan.columns.max(1), self.plan.per_line.max(1));
+        let ((group, slot), columns, per_line) = (from, self.layout.columns.max(1), self.layout.per_line.max(1));
         let last_line = |group| self.size(group).saturating_sub(1) / per_line * per_line;
         let (group, slot) = match action {
             Action::Left if slot > 0 => (group, slot - 1),
@@ -128,9 +90,98 @@ impl Map {
             Action::Down if slot < last_line(group) => (group, slot + per_line),
             Action::Down if (group / columns + 1) * columns < count => (group + columns, slot % per_line),
             Action::Left | Action::Right | Action::Up | Action::Down => from,
-            _ => (moved(action, group, count, self.page * count / self.plan.height().max(1)), 0),
+            _ => (moved(action, group, count, self.page * count / self.layout.height().max(1)), 0),
         };
-        self.choose(board, group, slot);
+        self.select(model, group, slot);
+    }
+
+    fn scroll(&mut self, page: usize) {
+        let (layout, (group, slot)) = (&self.layout, self.at);
+        let line = layout.line(group, slot);
+        let start = if slot < layout.per_line { layout.tops[group / layout.columns] } else { line };
+        let end = (line + usize::from(layout.slot_height)).min(layout.height());
+        self.page = page;
+        self.top = self.top.max(end.saturating_sub(page)).min(start).min(layout.height().saturating_sub(page));
+    }
+}
+
+impl Component for Map {
+    /// Follows `measure`.
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, Context { model, focused, highlight, .. }: Context) {
+        let selection = self.selection(model).filter(|_| focused && self.layout.zoom != Zoom::Cards);
+        let slot = selection.and_then(|item| item.slot(model));
+        let note = slot.map_or_else(Vec::new, |slot| painter::describe(canvas.theme, model, &slot));
+        let mut subtitle = model.executor_summary();
+        let kept = model.summary().driver.resources.as_ref().map(format::addresses).unwrap_or_default();
+        if !kept.is_empty() && model.snapshot.workers.is_empty() {
+            subtitle += &format!(" · the driver keeps {kept}");
+        }
+        let inside = canvas.pane(area, focused, "Executors", &subtitle, &note);
+        if self.groups.is_empty() {
+            let text = match model.slots.groups.len() {
+                0 if model.is_replay_over() => "the log ends here, with no executor left",
+                0 => "no executor is running",
+                _ => "nothing matches the filter",
+            };
+            return canvas.placeholder(inside.padded(), Tone::Dim, text);
+        }
+        self.scroll(inside.height.into());
+        let (layout, contents, groups, cursor) =
+            (&self.layout, &self.contents, &self.groups, focused.then_some(self.at));
+        Painter { model, layout, contents, groups, top: self.top, cursor, highlight }.draw(canvas, inside);
+        canvas.scrollbar(area, self.top, self.page, layout.height());
+    }
+
+    fn act(&mut self, action: Action, model: &ViewModel) -> bool {
+        let from = self.at;
+        match action {
+            Action::ZoomIn | Action::ZoomOut => self.zoom(action == Action::ZoomOut),
+            Action::Idle => self.select_next_idle(model),
+            _ => self.move_cursor(model, action),
+        }
         self.at != from
+    }
+
+    fn actions(&self) -> Actions {
+        let own = &[Action::Filter, Action::ZoomIn, Action::ZoomOut, Action::Idle];
+        Actions { own, hints: MACHINE_HINTS, ..Actions::DEFAULT }
+    }
+
+    fn selection(&self, model: &ViewModel) -> Option<Item> {
+        let group = &model.slots.groups[*self.groups.get(self.at.0)?];
+        let slot = group.slots.clone().nth(self.at.1);
+        Some(slot.map_or_else(|| Item::Executor(group.id(&model.snapshot).into()), |at| model.slot(at).into()))
+    }
+
+    fn refresh(&mut self, model: &ViewModel, filter: &Filter) {
+        if self.cache_key.as_ref().is_some_and(|(version, old)| *version == model.version && old == filter) {
+            return;
+        }
+        self.cache_key = Some((model.version, filter.clone()));
+        let all = 0..model.slots.groups.len();
+        self.groups = all.filter(|&group| filter.passes(|text| describe(model, group, text))).collect();
+        self.contents = Contents::of(model, &self.groups);
+        if let Some((id, spare)) = self.selected.take() {
+            self.select(model, self.place_of(model, &id, spare).unwrap_or(self.at.0), self.at.1);
+        }
+    }
+
+    fn click(&mut self, hit: Hit, _: u16, model: &ViewModel) {
+        if let Hit::Address(group, slot) = hit {
+            self.select(model, group, slot);
+        }
+    }
+
+    fn select_task(&mut self, task: &str, model: &ViewModel) {
+        let Some((task, _)) = model.holder(task) else { return };
+        if let Some(group) = task.executor.as_deref().and_then(|id| self.place_of(model, id, false)) {
+            self.select(model, group, model.slots_of(task).next().map_or(0, |slot| slot.place));
+        }
+    }
+
+    fn measure(&mut self, width: u16, height: u16, context: Context) -> u16 {
+        let tallest_graph = if self.contents.graphable && !context.screenshot { 5 } else { 0 };
+        self.layout = MapLayout::best(&self.contents, self.zoom, width.min(10_000), height, tallest_graph);
+        cells(self.layout.height())
     }
 }

@@ -1,10 +1,12 @@
-//! The views that are not the map or a table.
+//! The pages, which lie over a tab until Esc.
 
-pub mod details;
-mod facts;
-pub mod help;
-mod lanes;
-pub mod logs;
-pub mod scroll;
+mod details;
+mod help;
+mod logs;
+mod properties;
+mod scroll;
 mod tail;
-pub mod timeline;
+
+pub use details::DetailsPage;
+pub use help::HelpPage;
+pub use logs::LogPage;

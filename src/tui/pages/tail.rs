@@ -7,7 +7,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 
 use crate::api::LogChunk;
-use crate::tui::look::words::width;
+use crate::tui::render::format::width;
 
 const MOST_LINES: usize = 10_000;
 const LONGEST_LINE: usize = 4096;
@@ -16,7 +16,7 @@ const LONGEST_LINE: usize = 4096;
 pub struct Tail {
     lines: VecDeque<Vec<u8>>,
     /// The number of the first line kept, counted from the first that was read.
-    pub first: usize,
+    first: usize,
     /// The last line has had no line feed yet.
     open: bool,
     /// A carriage return came last, so more text draws over the line, as a progress bar does.
@@ -29,7 +29,7 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn take(&mut self, chunk: &LogChunk) {
+    pub fn append(&mut self, chunk: &LogChunk) {
         if chunk.offset != self.end {
             *self = Self { first: self.first + self.lines.len(), cut: chunk.offset > 0, ..Self::default() };
         }
@@ -89,7 +89,7 @@ mod tests {
     fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Tail {
         let mut tail = Tail::default();
         for piece in pieces {
-            tail.take(&LogChunk { offset: tail.end, bytes: piece.into(), ..LogChunk::default() });
+            tail.append(&LogChunk { offset: tail.end, bytes: piece.into(), ..LogChunk::default() });
         }
         tail
     }

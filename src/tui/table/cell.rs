@@ -4,14 +4,8 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use ratatui::layout::Rect;
-
-use crate::model::text::brief;
 use crate::model::{Counts, Time};
-use crate::tui::board::Mark;
-use crate::tui::look::canvas::{Canvas, Parts};
-use crate::tui::look::theme::Tone;
-use crate::tui::look::words;
+use crate::tui::prelude::*;
 
 const METER: u16 = 10;
 
@@ -53,7 +47,7 @@ pub fn maybe(value: Option<Value>) -> Cell {
     value.unwrap_or(Value::Blank).into()
 }
 
-pub fn remark(words: Option<&str>) -> Cell<'_> {
+pub fn optional_text(words: Option<&str>) -> Cell<'_> {
     maybe(words.map(|words| Value::Text(words.into())))
 }
 
@@ -70,6 +64,10 @@ fn ended(counts: Counts) -> u64 {
 impl Cell<'_> {
     pub fn toned(self, tone: Tone) -> Self {
         Self { tone, ..self }
+    }
+
+    pub fn is_mark(&self) -> bool {
+        matches!(self.value, Value::Mark(_))
     }
 
     fn number(&self) -> Option<f64> {
@@ -89,7 +87,7 @@ impl Cell<'_> {
     pub fn order(&self, other: &Self, reversed: bool) -> Ordering {
         let missing = |cell: &Self| matches!(cell.value, Value::Blank | Value::Unknown);
         let order = match (&self.value, &other.value) {
-            (Value::Text(one), Value::Text(other)) => words::natural(one, other),
+            (Value::Text(one), Value::Text(other)) => format::natural(one, other),
             _ => self.number().unwrap_or(f64::MAX).total_cmp(&other.number().unwrap_or(f64::MAX)),
         };
         missing(self).cmp(&missing(other)).then(if reversed { order.reverse() } else { order })
@@ -101,13 +99,13 @@ impl Cell<'_> {
             Value::Unknown => "?".into(),
             Value::Text(text) => text.as_ref().into(),
             Value::Mark(mark) => format!(" {} ", mark.letter()).into(),
-            Value::Count(count) => words::count(*count).into(),
-            Value::Number(number) => words::decimal(*number).into(),
+            Value::Count(count) => format::count(*count).into(),
+            Value::Number(number) => format::decimal(*number).into(),
             Value::Hours(hours) => format!("{hours:.2}").into(),
-            Value::Share(share) => words::share(*share).into(),
+            Value::Share(share) => format::share(*share).into(),
             Value::Span(span) => brief(*span).into(),
-            Value::Clock(time) => words::clock(*time, "%b %d %H:%M:%S").into(),
-            Value::Bytes(bytes) => words::bytes(*bytes).into(),
+            Value::Clock(time) => format::clock(*time, "%b %d %H:%M:%S").into(),
+            Value::Bytes(bytes) => format::bytes(*bytes).into(),
             Value::Reading(number, unit) => format!("{number}{unit}").into(),
             Value::Meter(_) | Value::Progress(_) => format!("{:4.0}%", self.percent()).into(),
         }
@@ -120,26 +118,22 @@ impl Cell<'_> {
 
     pub fn width(&self) -> u16 {
         let bar = if matches!(self.value, Value::Meter(_) | Value::Progress(_)) { METER } else { 0 };
-        words::width(&self.words()).saturating_add(bar)
+        format::width(&self.words()).saturating_add(bar)
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect, right: bool) {
         let theme = canvas.theme;
         let bar = area.part(0, area.width.saturating_sub(5));
         let style = match self.value {
-            Value::Unknown | Value::Count(0) => theme.style(Tone::Dim),
-            Value::Hours(..0.005) => theme.style(Tone::Dim),
-            Value::Mark(mark) => theme.on(theme.hue(mark.0)).bold(),
+            Value::Unknown | Value::Count(0) | Value::Hours(..0.005) => theme.style(Tone::Dim),
+            Value::Mark(mark) => theme.on(theme.task_colour(mark.0)).bold(),
             Value::Meter(fraction) => {
                 canvas.meter(bar, fraction, self.tone);
                 theme.style(Tone::Text)
             }
             Value::Progress(counts) => {
-                canvas.meter(
-                    bar,
-                    self.percent() / 100.0,
-                    if counts.unsuccessful() > 0 { Tone::Bad } else { Tone::Good },
-                );
+                let tone = if counts.unsuccessful() > 0 { Tone::Bad } else { Tone::Good };
+                canvas.meter(bar, self.percent() / 100.0, tone);
                 let succeeded = counts.succeeded as f64 / counts.total().max(1) as f64;
                 canvas.tint(bar.part(0, (succeeded * f64::from(bar.width)) as u16), theme.style(Tone::Good));
                 theme.style(Tone::Text)
@@ -147,7 +141,7 @@ impl Cell<'_> {
             _ => theme.style(self.tone),
         };
         let words = self.words();
-        let indent = if right { area.width.saturating_sub(words::width(&words)) } else { 0 };
+        let indent = if right { area.width.saturating_sub(format::width(&words)) } else { 0 };
         canvas.put(area.after(indent), &words, style);
     }
 }

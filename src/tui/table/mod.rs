@@ -1,227 +1,188 @@
-//! The one table behind every list: filtering, sorting, a cursor that stays on its item, and
-//! columns that give way as the window narrows.
+//! The one table behind every list: filtering, sorting, and a cursor that stays on its item.
 
-mod cell;
-mod draw;
-mod machines;
-mod records;
-mod work;
+pub mod cell;
+mod columns;
+pub mod spec;
 
-use cell::{Cell, Value};
+use cell::Cell;
+use columns::Columns;
+use spec::{Kind, TableSpec};
 
-use super::action::Action;
-use super::board::{Board, Item};
-use super::hit::moved;
-use super::look::words::Filter;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sheet {
-    Running,
-    Pending,
-    Requests,
-    Gpus,
-    Tasks,
-    Jobs,
-    Executors,
-    Events,
-    Settings,
-    Alerts,
-    Applications,
-    Profiles,
-}
-
-/// In the order of `Sheet`.
-const DESIGNS: [&Design; 12] = [
-    &work::RUNNING,
-    &work::PENDING,
-    &machines::REQUESTS,
-    &machines::GPUS,
-    &work::TASKS,
-    &work::JOBS,
-    &machines::EXECUTORS,
-    &records::EVENTS,
-    &records::SETTINGS,
-    &records::ALERTS,
-    &records::APPLICATIONS,
-    &records::PROFILES,
-];
-
-/// What one table shows. A row is a number that means something to the design alone.
-struct Design {
-    sheet: Sheet,
-    title: &'static str,
-    rows: fn(&Board) -> Vec<usize>,
-    item: fn(&Board, usize) -> Item,
-    /// What follows the title, given the number of rows.
-    tally: fn(&Board, usize) -> String,
-    /// What to say when there is no row.
-    empty: fn(&Board) -> &str,
-    columns: &'static [Column],
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    /// Text that a filter searches, of at most this width.
-    Words(u16),
-    /// The same, taking the room that is left and at least this much.
-    Prose(u16),
-    /// Aligned to the right, and sorted with the largest first.
-    Figure,
-}
-
-struct Column {
-    title: &'static str,
-    kind: Kind,
-    /// Columns with the highest number are dropped first.
-    spare: u8,
-    cell: fn(&Board, usize) -> Cell<'_>,
-}
-
-const fn column(title: &'static str, kind: Kind, spare: u8, cell: fn(&Board, usize) -> Cell<'_>) -> Column {
-    Column { title, kind, spare, cell }
-}
-
-fn plain_tally(_: &Board, rows: usize) -> String {
-    super::look::words::count(rows as u64)
-}
+use crate::tui::prelude::*;
 
 pub struct Table {
-    design: &'static Design,
+    spec: &'static TableSpec,
+    columns: Columns,
     /// The column, and whether the order is descending.
     sort: Option<(usize, bool)>,
     rows: Vec<usize>,
     unfiltered: usize,
-    /// The board's version and the filter that `rows` answers.
-    made_for: Option<(u64, Filter)>,
+    /// The model's version and the filter that `rows` was made for.
+    cache_key: Option<(u64, Filter)>,
     at: usize,
-    /// What the cursor follows as rows move. Until it is moved it stays at the top.
-    chosen: Option<Item>,
+    /// What the cursor follows as rows move. Until the user moves the cursor, it stays at the top.
+    selected: Option<Item>,
     top: usize,
     page: usize,
-    /// As last drawn, and zero for a column that was dropped.
-    widths: Vec<u16>,
-    /// The widest value seen in each column, so that columns don't jitter.
-    widest: Vec<u16>,
-    /// The prose of the selected row, if it was cut when last drawn.
-    pub overflow: Option<String>,
-}
-
-pub struct Tables([Table; DESIGNS.len()]);
-
-impl Default for Tables {
-    fn default() -> Self {
-        Self(DESIGNS.map(|design| Table::of(design.sheet)))
-    }
-}
-
-impl std::ops::Index<Sheet> for Tables {
-    type Output = Table;
-    fn index(&self, sheet: Sheet) -> &Table {
-        &self.0[sheet as usize]
-    }
-}
-
-impl std::ops::IndexMut<Sheet> for Tables {
-    fn index_mut(&mut self, sheet: Sheet) -> &mut Table {
-        &mut self.0[sheet as usize]
-    }
+    overflow: Option<String>,
 }
 
 impl Table {
-    pub fn of(sheet: Sheet) -> Self {
-        let design = DESIGNS[sheet as usize];
+    pub fn new(spec: &'static TableSpec) -> Self {
         Self {
-            design,
+            spec,
+            columns: Columns::new(spec.columns),
             sort: None,
             rows: Vec::new(),
             unfiltered: 0,
-            made_for: None,
+            cache_key: None,
             at: 0,
-            chosen: None,
+            selected: None,
             top: 0,
             page: 0,
-            widths: vec![1; design.columns.len()],
-            widest: vec![0; design.columns.len()],
             overflow: None,
         }
     }
 
-    /// Brings the rows up to date. It costs nothing when neither the board nor the filter changed.
-    pub fn refresh(&mut self, board: &Board, filter: &Filter) {
-        if self.made_for.as_ref().is_some_and(|(version, old)| *version == board.version && old == filter) {
-            return;
-        }
-        self.made_for = Some((board.version, filter.clone()));
-        let design = self.design;
-        self.rows = (design.rows)(board);
-        self.unfiltered = self.rows.len();
-        self.rows.retain(|&row| filter.passes(|text| design.describe(board, row, text)));
-        if let Some((column, reversed)) = self.sort {
-            let cell = design.columns[column].cell;
-            let mut keyed: Vec<_> = self.rows.iter().map(|&row| (cell(board, row), row)).collect();
-            keyed.sort_by(|(one, _), (other, _)| one.order(other, reversed));
-            self.rows = keyed.into_iter().map(|(_, row)| row).collect();
-        }
-        if let Some(chosen) = self.chosen.take() {
-            self.go_to(board, &chosen);
-        }
-    }
-
-    /// Puts the cursor on `item`, or leaves it in its place if that is gone.
-    pub fn go_to(&mut self, board: &Board, item: &Item) {
+    /// Puts the cursor on `item`, or leaves the cursor in its place if `item` is gone.
+    fn select_item(&mut self, item: &Item, model: &ViewModel) {
         // Rows seldom move far, so the search spreads out from the cursor.
-        let near = (0..=self.len().max(self.at)).flat_map(|step| [self.at + step, self.at.wrapping_sub(step + 1)]);
-        let mut near = near.filter(|&at| at < self.len());
-        let found = near.find(|&at| (self.design.item)(board, self.rows[at]) == *item);
-        self.choose(board, found.unwrap_or(self.at));
+        let steps = 0..=self.rows.len().max(self.at);
+        let mut near = steps.flat_map(|step| [self.at + step, self.at.wrapping_sub(step + 1)]);
+        let found = near.find(|&at| self.rows.get(at).is_some_and(|&row| (self.spec.item)(model, row) == *item));
+        self.select_row(found.unwrap_or(self.at), model);
     }
 
-    pub fn choose(&mut self, board: &Board, at: usize) {
-        self.at = at.min(self.len().saturating_sub(1));
-        self.chosen = self.item(board);
+    fn select_row(&mut self, at: usize, model: &ViewModel) {
+        self.at = at.min(self.rows.len().saturating_sub(1));
+        self.selected = self.selection(model);
     }
 
-    pub fn item(&self, board: &Board) -> Option<Item> {
-        self.rows.get(self.at).map(|&row| (self.design.item)(board, row))
-    }
-
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    /// Returns whether the cursor moved.
-    pub fn step(&mut self, board: &Board, action: Action) -> bool {
-        let from = self.at;
-        self.choose(board, moved(action, self.at, self.len(), self.page));
-        self.at != from
-    }
-
-    /// Sorts by the next column in view. After the last comes the source's own order.
-    pub fn sort_by_next(&mut self) {
-        let mut later = self.sort.map_or(0, |(column, _)| column + 1)..self.widths.len();
-        self.sort_by(later.find(|&column| self.widths[column] > 0 && !self.design.columns[column].title.is_empty()));
-    }
-
-    pub fn reverse(&mut self) {
-        self.sort_by(Some(self.sort.map_or(0, |(column, _)| column)));
-    }
-
-    /// The column that is sorted by already is reversed.
-    pub fn sort_by(&mut self, column: Option<usize>) {
+    /// Sorting by the same column again reverses the order. `None` is the source's own order.
+    fn sort_by(&mut self, column: Option<usize>) {
         self.sort = column.map(|column| match self.sort {
             Some((same, reversed)) if same == column => (column, !reversed),
-            _ => (column, self.design.columns[column].kind == Kind::Figure),
+            _ => (column, self.spec.columns[column].kind == Kind::Figure),
         });
-        (self.made_for, self.chosen, self.at) = (None, None, 0);
+        (self.cache_key, self.selected, self.at) = (None, None, 0);
+    }
+
+    fn is_highlighted(&self, at: usize, Context { model, highlight, .. }: Context) -> bool {
+        let Some(highlight) = highlight else { return false };
+        let Item::Task(id) = (self.spec.item)(model, self.rows[at]) else { return false };
+        model.holder(&id).is_some_and(|(task, _)| highlight.covers(task))
     }
 }
 
-impl Design {
-    fn describe(&self, board: &Board, row: usize, text: &mut String) {
-        for column in self.columns.iter().filter(|column| column.kind != Kind::Figure) {
-            if let Value::Text(words) = (column.cell)(board, row).value {
-                text.extend([&words, " "]);
-            }
+impl Component for Table {
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, context: Context) {
+        let (spec, theme, model, length) = (self.spec, canvas.theme, context.model, self.rows.len());
+        let filtered = length < self.unfiltered;
+        let note = filtered.then(|| theme.span(Tone::Accent, format!("{} shown", count(length as u64))));
+        let subtitle = (spec.subtitle)(model, self.unfiltered);
+        let inside = canvas.pane(area, context.focused, spec.title, &subtitle, note.as_slice());
+        self.overflow = None;
+        if self.rows.is_empty() {
+            self.columns.forget_values();
+            let text = if filtered { "nothing matches the filter" } else { (spec.empty)(model) };
+            return canvas.placeholder(inside.padded(), Tone::Dim, text);
         }
+        let body = inside.below(u16::from(inside.height > 1));
+        self.page = body.height.into();
+        self.top = scrolled(self.top, self.at, length, self.page);
+        let values_of = |&row| spec.columns.iter().map(|column| (column.cell)(model, row)).collect();
+        let rows: Vec<Vec<Cell>> = self.rows.iter().skip(self.top).take(self.page).map(values_of).collect();
+        self.columns.fit(&rows, inside.padded().width);
+        if inside.height > 1 {
+            self.columns.draw_headings(canvas, inside.row(0).padded(), self.sort);
+        }
+        let (mut y, mut spare_lines) = (0, self.page.saturating_sub(length));
+        for (at, values) in (self.top..).zip(&rows) {
+            // Prose that would be cut runs on, while the table has lines to spare.
+            let overlong = self.columns.overlong(values);
+            let running_on = overlong.as_ref().filter(|prose| prose.lines.len() <= spare_lines + 1);
+            let extra_lines = running_on.map_or(0, |prose| prose.lines.len().saturating_sub(1));
+            let line = body.band(y, 1 + cells(extra_lines));
+            (y, spare_lines) = (y + line.height, spare_lines - extra_lines);
+            self.columns.draw_cells(canvas, line.padded(), values, running_on);
+            if context.focused && at == self.at {
+                self.overflow = overlong.as_ref().filter(|_| running_on.is_none()).map(|prose| prose.text.to_owned());
+                canvas.text(line, Tone::Accent, "▸");
+                canvas.tint(line, theme.selected());
+            } else if self.is_highlighted(at, context) {
+                canvas.text(line, Tone::Accent, "›");
+                canvas.tint(line, theme.style(Tone::Accent).bold());
+            }
+            self.columns.draw_marks(canvas, line.padded(), values);
+            canvas.on_click(line, Hit::Row(at));
+        }
+        canvas.scrollbar(area, self.top, self.page, length);
+    }
+
+    fn act(&mut self, action: Action, model: &ViewModel) -> bool {
+        let (from, sorted) = (self.at, self.sort.map(|(column, _)| column));
+        match action {
+            Action::Sort => self.sort_by(self.columns.next_sortable(sorted.map_or(0, |column| column + 1))),
+            Action::Reverse => self.sort_by(sorted.or(Some(0))),
+            _ => self.select_row(moved(action, self.at, self.rows.len(), self.page), model),
+        }
+        self.at != from
+    }
+
+    fn actions(&self) -> Actions {
+        let TableSpec { hints, open_label, .. } = *self.spec;
+        Actions { own: &[Action::Filter, Action::Sort, Action::Reverse], hints, open_label }
+    }
+
+    fn selection(&self, model: &ViewModel) -> Option<Item> {
+        self.rows.get(self.at).map(|&row| (self.spec.item)(model, row))
+    }
+
+    fn overflow(&self) -> Option<&str> {
+        self.overflow.as_deref()
+    }
+
+    fn subscriptions(&self, filter: &Filter) -> Vec<Subscription> {
+        (self.spec.subscription)(filter).into_iter().collect()
+    }
+
+    fn refresh(&mut self, model: &ViewModel, filter: &Filter) {
+        if self.cache_key.as_ref().is_some_and(|(version, old)| *version == model.version && old == filter) {
+            return;
+        }
+        self.cache_key = Some((model.version, filter.clone()));
+        self.rows = (self.spec.rows)(model);
+        self.unfiltered = self.rows.len();
+        self.rows.retain(|&row| filter.passes(|text| self.spec.describe(model, row, text)));
+        if let Some((column, reversed)) = self.sort {
+            let cell = self.spec.columns[column].cell;
+            let mut keyed: Vec<_> = self.rows.iter().map(|&row| (cell(model, row), row)).collect();
+            keyed.sort_by(|(one, _), (other, _)| one.order(other, reversed));
+            self.rows = keyed.into_iter().map(|(_, row)| row).collect();
+        }
+        if let Some(selected) = self.selected.take() {
+            self.select_item(&selected, model);
+        }
+    }
+
+    fn click(&mut self, hit: Hit, _: u16, model: &ViewModel) {
+        match hit {
+            Hit::Heading(column) => self.sort_by(Some(column)),
+            Hit::Row(at) => self.select_row(at, model),
+            _ => {}
+        }
+    }
+
+    fn select_task(&mut self, task: &str, model: &ViewModel) {
+        self.select_item(&Item::Task(task.into()), model);
+    }
+
+    /// The headings, and the rows or a line that says there are none.
+    fn measure(&mut self, _: u16, _: u16, _: Context) -> u16 {
+        cells(self.rows.len().max(1) + 1)
+    }
+
+    fn is_visible(&self, model: &ViewModel) -> bool {
+        (self.spec.visible)(model)
     }
 }

@@ -3,7 +3,7 @@
 use crossterm::event::{Event as Input, MouseButton, MouseEventKind};
 use gpudeck::api::{Ability, ApplicationView, Command, Frame, Reply, ViewCommand};
 use gpudeck::model::{Error, TaskState};
-use gpudeck::tui::{Event, Fallback, Feed};
+use gpudeck::tui::{Event, Fallback, Subscription};
 use proptest::prelude::*;
 
 use super::rig::{Rig, options};
@@ -164,10 +164,10 @@ fn tables_sort_by_value_and_filter_by_words() {
 fn a_filter_reaches_tasks_beyond_the_listed() {
     let (mut rig, mut found) = (Rig::new(node()), node());
     rig.press("3 /").write("13 failed").press("enter");
-    let [Feed::Search(selection)] = &rig.app.feeds()[..] else { panic!("no search") };
+    let [Subscription::Search(selection)] = &rig.app.subscriptions()[..] else { panic!("no search") };
     assert_eq!((selection.job.as_deref(), selection.state), (Some("13"), Some(TaskState::Failed)));
     found.tasks[8].id = "13.9001".into();
-    rig.event(Event::Found(Frame::Snapshot(Box::new(found))));
+    rig.event(Event::SearchResults(Frame::Snapshot(Box::new(found))));
     rig.sees("13.9001").sees("13.3").press("esc").lacks("13.9001");
 }
 

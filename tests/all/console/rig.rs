@@ -6,7 +6,7 @@ use crossterm::event::{Event as Input, KeyCode, KeyModifiers, MouseButton, Mouse
 use gpudeck::api::{Command, Frame, LogChunk, SettingView, Snapshot};
 use gpudeck::config::{Config, Home};
 use gpudeck::model::{Error, Stream};
-use gpudeck::tui::{App, Effect, Event, Fallback, Feed, Options, key_named};
+use gpudeck::tui::{App, Effect, Event, Fallback, Options, Subscription, key_named};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
@@ -52,18 +52,18 @@ impl Rig {
                 other => self.quit |= other == Effect::Quit,
             }
         }
-        for feed in self.app.feeds() {
-            let answer = match feed {
-                Feed::Log(task, Stream::Stdout) => Event::Log(
+        for subscription in self.app.subscriptions() {
+            let answer = match subscription {
+                Subscription::Log(task, Stream::Stdout) => Event::Log(
                     task,
                     Stream::Stdout,
                     Ok(LogChunk { bytes: self.log.clone().into(), ..LogChunk::default() }),
                 ),
-                Feed::Details(id) => {
+                Subscription::Details(id) => {
                     let details = scenes::details(&self.snapshot, &id).ok_or(Error::unknown("no such job"));
                     Event::Details(id, Box::new(details))
                 }
-                Feed::Settings => {
+                Subscription::Settings => {
                     let name = self.snapshot.summary.source.name.as_str();
                     let all = [
                         ("core.advertise", name, "--conf"),
@@ -78,7 +78,7 @@ impl Rig {
                         })
                         .into()))
                 }
-                Feed::Log(..) | Feed::Search(_) => continue,
+                Subscription::Log(..) | Subscription::Search(_) => continue,
             };
             self.app.handle(answer, self.now);
         }
