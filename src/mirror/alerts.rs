@@ -54,11 +54,13 @@ pub struct Alert {
     #[serde(rename = "address")] pub address: Option<Address>,
     #[serde(rename = "task")] pub task: Option<String>,
     #[serde(rename = "request")] pub request: Option<String>,
+    /// The host of `address`, by which the console finds an address that no executor owns.
+    #[serde(skip)] pub host: Option<String>,
 }
 
 impl Alert {
     fn new(kind: AlertKind, message: String) -> Self {
-        Self { kind, message, executor: None, address: None, task: None, request: None }
+        Self { kind, message, executor: None, address: None, task: None, request: None, host: None }
     }
 
     fn at(place: &AddressInfo, kind: AlertKind, what: String, task: Option<&String>) -> Self {
@@ -66,6 +68,7 @@ impl Alert {
             executor: place.executor.map(|executor| executor.id.clone()),
             address: Some(place.address.clone()),
             task: task.cloned(),
+            host: Some(place.host.into()),
             ..Self::new(kind, format!("GPU {} on {} {what}", place.address, place.host))
         }
     }

@@ -126,11 +126,11 @@ impl View {
                     self.panes[self.focus].act(direction, model);
                 }
             }
-            Gesture::Click(Some(hit)) => self.panes[self.focus].click(hit, mouse.column, model),
-            Gesture::Click(None) => {}
+            Gesture::Click(Some(hit)) if mouse.pane.is_some() => self.panes[self.focus].click(hit, mouse.column, model),
+            Gesture::Click(_) => {}
         }
         let on_item = matches!(mouse.gesture, Gesture::Click(Some(Hit::Row(_) | Hit::Address(..))));
-        if on_item && before == (self.focus, self.focused().selection(model)) {
+        if on_item && mouse.pane.is_some() && before == (self.focus, self.focused().selection(model)) {
             return true;
         }
         self.update_follower(model);

@@ -212,7 +212,7 @@ impl Slots {
         let address = &alert.address.as_ref()?.0;
         let Some(executor) = &alert.executor else {
             let spares = self.groups[self.executors.len()..].iter();
-            let mut on_host = spares.filter(|group| self.workers.len() == 1 || names(alert, group.host(snapshot)));
+            let mut on_host = spares.filter(|group| alert.host.as_deref() == Some(group.host(snapshot)));
             return on_host.find_map(|group| self.find(snapshot, group, GPU, address));
         };
         self.find(snapshot, &self.groups[self.find_group(executor, false)?], GPU, address)
@@ -262,8 +262,4 @@ impl Slots {
             alert,
         }
     }
-}
-
-fn names(alert: &Alert, host: &str) -> bool {
-    alert.message.split([' ', ',', ':', '(', ')']).any(|word| word == host)
 }
