@@ -115,7 +115,7 @@ actions! {
     }
 }
 
-// The footer's actions for each kind of component: the most useful first, since a narrow window shows only the first few.
+// The footer's actions for each kind of component: the most useful first, since a narrow window shows only a few.
 pub const MACHINE_HINTS: &[Action] = &[
     Play, Rewind, Forward, Request, Withdraw, Kill, Open, Logs, Idle, ZoomOut, NextPane, Filter, Drain, Replace,
     Target, Submit, Sort, Slower, Faster, Maximise, Pause, Theme,

@@ -1,6 +1,6 @@
 //! The actions that reach the source: what each needs, and the command or dialog that each leads to.
 
-use super::dialog::{Confirm, Dialog, Operation, forms};
+use super::dialog::{Confirm, Dialog, Question, forms, questions};
 use super::prelude::*;
 use crate::api::{Command, ViewCommand};
 use crate::model::{TaskState, Time};
@@ -19,8 +19,8 @@ fn ask<D: Dialog + 'static>(build: impl FnOnce(&ViewModel) -> D + 'static) -> In
     Intent::Ask(Box::new(|model| Box::new(build(model))))
 }
 
-fn confirm(operation: Operation) -> Intent {
-    ask(|model| Confirm::new(operation, model))
+fn confirm<T: 'static>(target: T, question: for<'a> fn(&T, &'a ViewModel) -> Option<Question<'a>>) -> Intent {
+    ask(move |model| Confirm::new(move |model| question(&target, model), model))
 }
 
 /// Why this console never offers an action, whatever is selected.
@@ -48,18 +48,18 @@ pub fn resolve(action: Action, selection: Option<&Item>, model: &ViewModel) -> R
     Ok(match action {
         Action::Request => ask(forms::request),
         Action::Target => ask(forms::target),
-        Action::Kill => confirm(Operation::Kill { executor: executor()?, replace: false }),
-        Action::Replace => confirm(Operation::Kill { executor: executor()?, replace: true }),
-        Action::Drain => confirm(Operation::Drain(executor()?)),
+        Action::Kill => confirm(executor()?, |id, model| questions::kill(id, false, model)),
+        Action::Replace => confirm(executor()?, |id, model| questions::kill(id, true, model)),
+        Action::Drain => confirm(executor()?, |id, model| questions::drain(id, model)),
         Action::Withdraw => match selection {
-            Some(Item::Request(id)) => confirm(Operation::Withdraw(id.clone())),
+            Some(Item::Request(id)) => confirm(id.clone(), |id, model| questions::withdraw(id, model)),
             _ => return Err("select a request"),
         },
         Action::Submit => ask(|_| forms::submit()),
-        Action::Cancel => confirm(Operation::Cancel(unfinished()?)),
+        Action::Cancel => confirm(unfinished()?, questions::cancel),
         Action::Retry => {
             let work = work(|state| state.has_ended() && state != TaskState::Succeeded);
-            confirm(Operation::Retry(work.ok_or("select a task or job that did not succeed")?))
+            confirm(work.ok_or("select a task or job that did not succeed")?, questions::retry)
         }
         Action::Prioritise => {
             let work = unfinished()?;

@@ -4,6 +4,7 @@ mod confirm;
 mod form;
 pub mod forms;
 mod modal;
+pub mod questions;
 
-pub use confirm::{Confirm, Operation};
+pub use confirm::{Confirm, Question};
 pub use modal::{Answer, Dialog};

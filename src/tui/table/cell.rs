@@ -47,6 +47,10 @@ pub fn maybe(value: Option<Value>) -> Cell {
     value.unwrap_or(Value::Blank).into()
 }
 
+pub fn known_text(value: Option<impl ToString>) -> Cell<'static> {
+    known(value.map(|value| Value::Text(value.to_string().into())))
+}
+
 pub fn optional_text(words: Option<&str>) -> Cell<'_> {
     maybe(words.map(|words| Value::Text(words.into())))
 }

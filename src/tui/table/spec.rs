@@ -62,11 +62,19 @@ pub struct Column {
     pub cell: fn(&ViewModel, usize) -> Cell<'_>,
 }
 
-pub const fn column(
-    title: &'static str,
-    kind: Kind,
-    drop_order: u8,
-    cell: fn(&ViewModel, usize) -> Cell<'_>,
-) -> Column {
-    Column { title, kind, drop_order, cell }
+/// A table's columns, one to a line: `title, kind, drop order => cell;`. The first line binds what a row stands for.
+macro_rules! columns {
+    (|$model:ident, $row:ident| let $name:ident = $lookup:expr;
+     $($title:literal, $kind:expr, $order:literal => $cell:expr;)*) => {
+        &[$($crate::tui::table::spec::Column {
+            title: $title,
+            kind: $kind,
+            drop_order: $order,
+            cell: |$model, $row| {
+                let $name = $lookup;
+                $cell.into()
+            },
+        }),*]
+    };
 }
+pub(crate) use columns;

@@ -1,11 +1,11 @@
 //! The tables of events, settings, alerts, and Spark's applications and resource profiles.
 
-use crate::api::{ApplicationView, SettingView};
+use crate::api::SettingView;
 use crate::model::Severity;
 use crate::tui::prelude::*;
 use crate::tui::table::cell::{Cell, Value, optional_text, text};
 use crate::tui::table::spec::Kind::{Figure, Prose, Words};
-use crate::tui::table::spec::{TableSpec, column};
+use crate::tui::table::spec::{TableSpec, columns};
 
 pub const EVENTS: TableSpec = TableSpec {
     title: "Events",
@@ -16,16 +16,14 @@ pub const EVENTS: TableSpec = TableSpec {
     },
     subtitle: |_, rows| format!("the latest {rows}"),
     empty: |_| "nothing has happened yet",
-    columns: &[
-        column("WHEN", Figure, 1, |model, row| {
-            Cell::from(Value::Clock(model.snapshot.events[row].at)).toned(Tone::Dim)
-        }),
-        column("LEVEL", Words(7), 2, |model, row| match model.snapshot.events[row].severity {
+    columns: columns! { |model, row| let event = &model.snapshot.events[row];
+        "WHEN", Figure, 1 => Cell::from(Value::Clock(event.at)).toned(Tone::Dim);
+        "LEVEL", Words(7), 2 => match event.severity {
             Severity::Info => text("info").toned(Tone::Dim),
             Severity::Warning => text("warning").toned(Tone::Warn),
-        }),
-        column("WHAT", Prose(40), 0, |model, row| text(&model.snapshot.events[row].text)),
-    ],
+        };
+        "WHAT", Prose(40), 0 => text(&event.text);
+    },
     ..TableSpec::DEFAULT
 };
 
@@ -46,17 +44,13 @@ pub const SETTINGS: TableSpec = TableSpec {
         Some(Ok(_)) => "the source lists no setting",
     },
     subscription: |_| Some(Subscription::Settings),
-    columns: &[
-        column("KEY", Words(36), 0, |model, row| text(&settings(model)[row].key)),
-        column("VALUE", Words(22), 0, |model, row| {
-            let setting = &settings(model)[row];
-            text(&setting.value).toned(if setting.origin == "default" { Tone::Text } else { Tone::Accent })
-        }),
-        column("FROM", Words(14), 0, |model, row| {
-            // The details have a file's whole path.
-            optional_text(settings(model)[row].origin.rsplit('/').next()).toned(Tone::Dim)
-        }),
-    ],
+    columns: columns! { |model, row| let setting = &settings(model)[row];
+        "KEY", Words(36), 0 => text(&setting.key);
+        "VALUE", Words(22), 0 =>
+            text(&setting.value).toned(if setting.origin == "default" { Tone::Text } else { Tone::Accent });
+        // The details have a file's whole path.
+        "FROM", Words(14), 0 => optional_text(setting.origin.rsplit('/').next()).toned(Tone::Dim);
+    },
     ..TableSpec::DEFAULT
 };
 
@@ -65,34 +59,25 @@ pub const ALERTS: TableSpec = TableSpec {
     rows: |model| (0..model.alerts.len()).collect(),
     item: |model, row| Item::of_alert(model, &model.alerts[row]),
     empty: |_| "nothing needs attention",
-    columns: &[
-        column("KIND", Words(13), 1, |model, row| {
-            let kind = model.alerts[row].kind;
-            text(kind.name()).toned(format::alert_tone(kind))
-        }),
-        column("WHAT", Prose(40), 0, |model, row| text(&model.alerts[row].message)),
-    ],
+    columns: columns! { |model, row| let alert = &model.alerts[row];
+        "KIND", Words(13), 1 => text(alert.kind.name()).toned(format::alert_tone(alert.kind));
+        "WHAT", Prose(40), 0 => text(&alert.message);
+    },
     ..TableSpec::DEFAULT
 };
-
-fn application(model: &ViewModel, row: usize) -> &ApplicationView {
-    &model.summary().source.applications[row]
-}
 
 pub const APPLICATIONS: TableSpec = TableSpec {
     title: "Applications",
     rows: |model| (0..model.summary().source.applications.len()).collect(),
-    item: |model, row| Item::Application(application(model, row).id.clone()),
+    item: |model, row| Item::Application(model.summary().source.applications[row].id.clone()),
     empty: |_| "this source offers no application to choose",
     open_label: "choose",
-    columns: &[
-        column("ID", Words(32), 0, |model, row| text(&application(model, row).id)),
-        column("NAME", Words(24), 0, |model, row| text(&application(model, row).name)),
-        column("STATE", Words(10), 1, |model, row| text(&application(model, row).state).toned(Tone::Dim)),
-        column("", Words(5), 1, |model, row| {
-            optional_text(application(model, row).chosen.then_some("shown")).toned(Tone::Good)
-        }),
-    ],
+    columns: columns! { |model, row| let application = &model.summary().source.applications[row];
+        "ID", Words(32), 0 => text(&application.id);
+        "NAME", Words(24), 0 => text(&application.name);
+        "STATE", Words(10), 1 => text(&application.state).toned(Tone::Dim);
+        "", Words(5), 1 => optional_text(application.chosen.then_some("shown")).toned(Tone::Good);
+    },
     ..TableSpec::DEFAULT
 };
 
@@ -105,10 +90,10 @@ pub const PROFILES: TableSpec = TableSpec {
         Item::Note(format!("Resource profile {}", profile.id), text)
     },
     visible: |model| !model.summary().profiles.is_empty(),
-    columns: &[
-        column("ID", Words(8), 0, |model, row| text(&model.summary().profiles[row].id)),
-        column("AN EXECUTOR HAS", Words(30), 0, |model, row| text(model.summary().profiles[row].executor.to_string())),
-        column("A TASK NEEDS", Words(30), 0, |model, row| text(model.summary().profiles[row].task.to_string())),
-    ],
+    columns: columns! { |model, row| let profile = &model.summary().profiles[row];
+        "ID", Words(8), 0 => text(&profile.id);
+        "AN EXECUTOR HAS", Words(30), 0 => text(profile.executor.to_string());
+        "A TASK NEEDS", Words(30), 0 => text(profile.task.to_string());
+    },
     ..TableSpec::DEFAULT
 };

@@ -91,7 +91,7 @@ fn what_a_source_cannot_do_is_hidden_and_explained() {
 }
 
 #[test]
-fn an_action_shows_that_it_is_in_flight_and_then_its_result() {
+fn an_action_shows_that_it_is_in_progress_and_then_its_result() {
     let mut rig = Rig::new(node());
     rig.press("D y").sees("draining executor 1…");
     rig.event(Event::Replied(1, Ok(Reply { message: "executor 1 is draining".into(), ids: Vec::new() })));
@@ -141,7 +141,7 @@ fn a_log_follows_its_end_until_it_is_scrolled() {
 }
 
 #[test]
-fn selecting_a_task_lights_its_addresses_and_the_reverse() {
+fn selecting_a_task_highlights_its_addresses_and_the_reverse() {
     let mut rig = Rig::new(node());
     rig.press("j").sees("› B   13.4").sees("› C   13.5").lacks("› A");
     rig.press("tab tab j").sees("B■■").sees("C██");
@@ -218,7 +218,7 @@ fn an_event_log_plays_and_seeks_even_when_read_only() {
 }
 
 #[test]
-fn an_event_logs_timeline_has_a_lane_for_each_executor_and_shows_first_at_its_end() {
+fn an_event_logs_timeline_has_a_row_for_each_executor_and_shows_first_at_its_end() {
     let mut log = spark_log();
     Rig::new(log.clone()).press("6").sees("10.0.0.7 executor 1").lacks("10.0.0.7 0");
     log.executors.drain(..2);
@@ -257,6 +257,18 @@ fn a_master_opens_on_its_applications() {
         |id: &str| ApplicationView { id: id.into(), name: "etl".into(), state: "running".into(), chosen: false };
     master.summary.source.applications = vec![application("app-1"), application("app-2")];
     assert_eq!(Rig::new(master).press("j enter").sent, [Command::View(ViewCommand::Application("app-2".into()))]);
+}
+
+#[test]
+fn an_alert_leads_to_its_own_hosts_spare_address_whatever_its_message_names() {
+    let worker = |host: &str, device| {
+        let spare = serde_json::json!({"address": "0", "device": device});
+        serde_json::from_value(serde_json::json!({"id": host, "host": host, "resources": {"gpu": [spare]}})).unwrap()
+    };
+    let lost = serde_json::json!({"lost": "the link to alpha is down"});
+    let mut rig = Rig::new(no_gpus());
+    rig.change(|snapshot| snapshot.workers = vec![worker("alpha", None), worker("beta", Some(lost))]);
+    rig.press("! enter").lacks("GPU 0 on alpha").sees("lost: the link to alpha is down").sees("held by");
 }
 
 proptest! {
