@@ -146,8 +146,13 @@ impl Core {
         if self.write().is_err() {
             return;
         }
-        let policy =
-            Policy { before: self.clock.now() - self.config.retention_age, tasks: self.config.retention_tasks };
+        let policy = Policy {
+            started: self.clock.0,
+            now: self.clock.now(),
+            age: self.config.retention_age,
+            tasks: self.config.retention_tasks,
+            keep: Default::default(),
+        };
         match self.store.prune(policy) {
             Ok(pruned) if pruned.unfinished => {
                 self.change().expire(pruned.counts);

@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use super::{Result, StoreError};
 
 /// Step n takes a store from format n to n + 1. A released step is never edited.
+#[rustfmt::skip]
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE notes (name TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended_at INTEGER, record TEXT NOT NULL);
@@ -26,6 +27,37 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX executors_by_end ON executors (ended_at);
     CREATE TABLE events (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE expired (job INTEGER PRIMARY KEY);
+", "
+    -- The ended jobs in the order in which they ended, with `Policy::weight` and the time by retention's clock.
+    CREATE TABLE endings (seq INTEGER PRIMARY KEY, job INTEGER NOT NULL UNIQUE, tasks INTEGER NOT NULL, at INTEGER);
+    CREATE TABLE endings_total (tasks INTEGER NOT NULL);
+    INSERT INTO endings_total VALUES (0);
+    CREATE TRIGGER ending_added AFTER INSERT ON endings BEGIN UPDATE endings_total SET tasks = tasks + new.tasks; END;
+    CREATE TRIGGER ending_removed AFTER DELETE ON endings BEGIN UPDATE endings_total SET tasks = tasks - old.tasks; END;
+    CREATE VIEW ended_jobs AS SELECT id, ended_at,
+        (record ->> '$.counts.succeeded') + (record ->> '$.counts.failed') + (record ->> '$.counts.lost') AS tasks
+        FROM jobs WHERE ended_at IS NOT NULL AND json_valid(record);
+    INSERT INTO endings SELECT NULL, id, coalesce(tasks, 0),
+        min(0, ended_at - min(unixepoch() * 1000, (SELECT max(ended_at) FROM jobs))) FROM ended_jobs ORDER BY ended_at, id;
+
+    -- Each job that comes after another, or after one of its tasks.
+    CREATE TABLE dependencies (upstream INTEGER, job INTEGER, PRIMARY KEY (upstream, job)) WITHOUT ROWID;
+    CREATE INDEX dependencies_by_job ON dependencies (job);
+    INSERT INTO dependencies SELECT DISTINCT CAST(value AS INTEGER), jobs.id
+        FROM jobs, json_each(iif(json_valid(record), record, '{}'), '$.after');
+
+    CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+        INSERT INTO dependencies SELECT DISTINCT CAST(value AS INTEGER), new.id FROM json_each(new.record, '$.after');
+        INSERT INTO endings SELECT NULL, id, tasks, NULL FROM ended_jobs WHERE id = new.id;
+    END;
+    CREATE TRIGGER job_ended_or_retried AFTER UPDATE OF ended_at ON jobs WHEN new.ended_at IS NOT old.ended_at BEGIN
+        DELETE FROM endings WHERE job = new.id;
+        INSERT INTO endings SELECT NULL, id, tasks, NULL FROM ended_jobs WHERE id = new.id;
+    END;
+    CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
+        DELETE FROM endings WHERE job = old.id;
+        DELETE FROM dependencies WHERE job = old.id;
+    END;
 "];
 
 fn migrate(db: &mut Connection, from: usize) -> Result<()> {

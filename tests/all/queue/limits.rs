@@ -72,7 +72,8 @@ fn the_largest_array_is_counted_exactly_and_cancelling_it_pushes_out_no_older_jo
     assert!(deck.sh("cancel 2").ok().contains("9999999 tasks"));
     deck.sh("core stop").ok();
     let (mut store, ..) = gpudeck::store::Store::open(&deck.home).unwrap();
-    let pruned = store.prune(gpudeck::store::Policy { before: Default::default(), tasks: 1000 }).unwrap();
+    let (now, age) = (Default::default(), std::time::Duration::MAX);
+    let pruned = store.prune(gpudeck::store::Policy { started: now, now, age, tasks: 1000, keep: [].into() }).unwrap();
     assert_eq!(pruned.jobs, []);
 }
 
