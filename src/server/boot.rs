@@ -1,7 +1,6 @@
 //! Starting a core: the lock, the store, the resource check, the manager and the listeners.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -51,12 +50,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     home.private("results")?;
     let manager_folder = home.private("manager")?;
     let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", home.state.display()));
-    let lock = File::options().append(true).create(true).open(home.lock_file()).map_err(unusable)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => return Ok(None),
-        locked => locked.map_err(|error| unusable(error.into()))?,
-    }
-    lock.set_modified(std::time::SystemTime::now()).map_err(unusable)?;
+    let Some(lock) = crate::config::HomeLock::acquire(&home)? else { return Ok(None) };
     // A thousand executors need more than the usual soft limit. Failing that, the limit stays.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(
