@@ -46,7 +46,8 @@ macro_rules! project {
 impl Part {
     fn sources(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::YarnMaster => project!("yarn-master", "yarn": Application Containers Launcher Main Seen Wanted),
+            Self::YarnMaster => project!("yarn-master", "yarn":
+                Application Containers DesiredState Launcher Main ObservedState VirtualMemoryCheck),
             Self::SparkPlugin => project!("spark-plugin", "spark":
                 Controls Daemons Driver Holdings Internals Json Plugin Query Refusal Reporter Server),
         }

@@ -55,24 +55,24 @@ fn wait_for<T>(pause: Duration, mut attempt: impl FnMut() -> Option<T>) -> Optio
 }
 
 /// The end of a program's output, on one line.
-fn last_words(text: &str) -> String {
+fn tail(text: &str) -> String {
     let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let words = lines[lines.len().saturating_sub(3)..].join("; ");
     words[words.ceil_char_boundary(words.len().saturating_sub(600))..].into()
 }
 
 /// The same of a file, or nothing if it can't be read.
-fn last_words_in(path: &Path) -> String {
+fn file_tail(path: &Path) -> String {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|mut file| {
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(4096)))?;
         file.take(4096).read_to_end(&mut bytes)
     });
-    read.map(|_| last_words(&String::from_utf8_lossy(&bytes))).unwrap_or_default()
+    read.map(|_| tail(&String::from_utf8_lossy(&bytes))).unwrap_or_default()
 }
 
 /// The parts that say something, as one explanation.
-fn explained<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> String {
+fn join_causes<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> String {
     joined(parts.into_iter().map(|part| part.as_ref().trim().to_owned()).filter(|part| !part.is_empty()), ": ")
 }
 
@@ -92,8 +92,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn last_words_are_one_short_line() {
-        assert_eq!(last_words("a\nb\r\n\n c \nd\n"), "b; c; d");
-        assert_eq!(last_words(&format!("{}!", "学".repeat(1000))), format!("{}!", "学".repeat(199)));
+    fn a_tail_is_one_short_line() {
+        assert_eq!(tail("a\nb\r\n\n c \nd\n"), "b; c; d");
+        assert_eq!(tail(&format!("{}!", "学".repeat(1000))), format!("{}!", "学".repeat(199)));
     }
 }

@@ -4,7 +4,7 @@
 //! needs no right to read, change or delete any Secret.
 
 mod manifest;
-mod standing;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -179,9 +179,9 @@ impl Manager for Kubernetes {
         let mut reports = Vec::new();
         let mut refusal = None;
         for (id, pod) in self.list()? {
-            let mut standing = standing::of(&pod);
+            let mut standing = status::of(&pod);
             // A core that was killed between the two calls has left a pod with no Secret.
-            if standing::is_starting(&pod) && !self.secured.contains(&id) {
+            if status::is_starting(&pod) && !self.secured.contains(&id) {
                 refusal = refusal.or_else(|| self.secure(id, &pod).err());
                 standing = refusal.clone().map_or(standing, AllocationState::Waiting);
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::last_words;
+use super::tail;
 use crate::model::text::brief;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub fn output(command: Command, input: &str, limit: Duration) -> Result<String, 
     match run(command, input, limit) {
         Ok(Some(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
         Ok(Some(output)) => {
-            let words = last_words(&String::from_utf8_lossy(&output.stderr));
+            let words = tail(&String::from_utf8_lossy(&output.stderr));
             let message = if words.is_empty() { format!("{name} ended with {}", output.status) } else { words };
             Err(Failure { message, cut_short: output.status.code().is_none() })
         }

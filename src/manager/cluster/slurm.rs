@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::program::{self, Failure};
-use super::{CALL_LIMIT, explained, last_words_in};
+use super::{CALL_LIMIT, file_tail, join_causes};
 use crate::config::Config;
 use crate::manager::{AllocationReport, AllocationState, AskError, Context, Manager};
 use crate::model::{Error, ExecutorId, Promise, Shape};
@@ -73,12 +73,12 @@ impl Slurm {
         })
     }
 
-    fn last_words(&self, id: ExecutorId, state: &str) -> String {
+    fn output_tail(&self, id: ExecutorId, state: &str) -> String {
         let output = self.job.output(id);
         if state.starts_with("FAILED") && !output.exists() {
             return format!("it left no output; the nodes must share {}", self.job.context.folder.display());
         }
-        last_words_in(&output)
+        file_tail(&output)
     }
 
     /// Removes the output of each job that is no longer shown.
@@ -154,7 +154,7 @@ impl Manager for Slurm {
         shown.retain(|report| !self.forgotten.contains(&report.id));
         for report in &mut shown {
             if let AllocationState::Ended(why) = &mut report.standing {
-                *why = explained([why.as_str(), &self.last_words(report.id, why)]);
+                *why = join_causes([why.as_str(), &self.output_tail(report.id, why)]);
             }
         }
         self.sweep(&shown);

@@ -5,7 +5,7 @@
 
 mod files;
 mod master;
-mod standing;
+mod status;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -14,7 +14,7 @@ use super::wait_for;
 use crate::config::Config;
 use crate::manager::{AllocationReport, AskError, Context, Manager};
 use crate::model::{Error, ExecutorId, GPU, Promise, Shape, Time};
-use files::{Amounts, MEMORY, Request, Seen, Wanted};
+use files::{Amounts, DesiredState, MEMORY, ObservedState, Request};
 use master::Master;
 
 const DEFAULT_MEMORY_MIB: u64 = 4096;
@@ -22,69 +22,70 @@ const DEFAULT_MEMORY_MIB: u64 = 4096;
 /// What was seen is too old to tell by when the ResourceManager has been silent for this long.
 const STALE: Duration = Duration::from_secs(30);
 
-const GLANCE: Duration = Duration::from_millis(100);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Yarn {
     context: Context,
     master: Master,
-    wanted: Wanted,
+    desired: DesiredState,
     memory_mib: u64,
     /// How long processes may outlive the ResourceManager's word that their container is complete.
-    settle: Duration,
+    kill_delay: Duration,
 }
 
 impl Yarn {
     pub fn open(config: &Config, context: Context) -> Result<Self, Error> {
         let settings = &config.cluster.yarn;
         let master = Master::find(settings, &context)?;
-        let earlier: Wanted = files::read(&context.folder, files::WANTED).map_err(Error::refused)?;
-        let wanted = Wanted {
+        let earlier: DesiredState = files::read(&context.folder, files::DESIRED).map_err(Error::refused)?;
+        let desired = DesiredState {
             name: context.prefix.clone(),
             queue: settings.queue.clone(),
             label: settings.label.clone(),
             staging: settings.staging.clone(),
-            patience_ms: config.orphan_timeout.max(STALE * 2).as_millis() as u64,
+            idle_timeout_ms: config.orphan_timeout.max(STALE * 2).as_millis() as u64,
             close: false,
             requests: earlier.requests,
         };
         let memory_mib = config.cluster.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB);
-        Ok(Self { context, master, wanted, memory_mib, settle: config.kill_grace + Duration::from_secs(2) })
+        Ok(Self { context, master, desired, memory_mib, kill_delay: config.kill_grace + Duration::from_secs(2) })
     }
 
-    fn tell(&self) -> Result<(), String> {
-        self.wanted.write(&self.context.folder)
+    fn write_desired(&self) -> Result<(), String> {
+        self.desired.write(&self.context.folder)
     }
 
-    fn seen(&self) -> Result<Seen, String> {
-        files::read(&self.context.folder, files::SEEN)
+    fn observed(&self) -> Result<ObservedState, String> {
+        files::read(&self.context.folder, files::OBSERVED)
     }
 
-    /// What a master that is in touch with the ResourceManager has seen. Starts one if none runs.
-    fn in_touch(&mut self) -> Result<Seen, String> {
-        self.tell()?;
-        let mut started = None;
-        let outcome = wait_for(GLANCE, || {
-            let mut glance = || {
-                let (is_running, seen) = (self.master.is_running()?, self.seen()?);
-                let is_new = started.is_none_or(|at| files::written(&self.context.folder) > Some(at));
-                match &seen.trouble {
-                    Some(trouble) if is_new && (is_running || started.is_some()) => Err(format!("YARN: {trouble}")),
-                    _ if is_running => {
-                        let is_fresh = is_new && seen.application.is_some() && now().since(Time(seen.heard_at)) < STALE;
-                        Ok(is_fresh.then_some(seen))
-                    }
-                    // It found that its application had ended.
-                    _ if started.is_some() && is_new => Ok(Some(seen)),
-                    _ if started.is_some() => Err(self.master.last_words()),
-                    _ => {
-                        started = Some(files::written(&self.context.folder).unwrap_or(SystemTime::UNIX_EPOCH));
-                        self.master.start().map(|()| None)
-                    }
-                }
-            };
-            glance().transpose()
-        });
+    /// The observed state, from a master that the ResourceManager has lately answered. Starts a master if none runs.
+    fn synchronise(&mut self) -> Result<ObservedState, String> {
+        self.write_desired()?;
+        let mut before_start = None;
+        let outcome = wait_for(CHECK_INTERVAL, || self.check_master(&mut before_start).transpose());
         outcome.unwrap_or_else(|| Err("the YARN ResourceManager gives no answer".into()))
+    }
+
+    /// One step of `synchronise`. Once a master has been started, `before_start` is the time of the file that it found.
+    fn check_master(&mut self, before_start: &mut Option<SystemTime>) -> Result<Option<ObservedState>, String> {
+        let is_running = self.master.is_running()?;
+        let written = files::written(&self.context.folder);
+        if !is_running && before_start.is_none() {
+            *before_start = Some(written.unwrap_or(SystemTime::UNIX_EPOCH));
+            self.master.start()?;
+            return Ok(None);
+        }
+        if before_start.is_some() && written <= *before_start {
+            return if is_running { Ok(None) } else { Err(self.master.failure()) };
+        }
+        let observed = self.observed()?;
+        if let Some(error) = &observed.error {
+            return Err(format!("YARN: {error}"));
+        }
+        let is_fresh = observed.application.is_some() && now().since(Time(observed.last_heartbeat_at)) < STALE;
+        // A master exits when it finds that its application has ended.
+        Ok((is_fresh || !is_running).then_some(observed))
     }
 
     fn request(&self, id: ExecutorId, shape: &Shape) -> Result<Request, String> {
@@ -129,46 +130,46 @@ impl Manager for Yarn {
     fn ask(&mut self, id: ExecutorId, shape: &Shape) -> Result<(), AskError> {
         let mut attempt = || {
             let request = self.request(id, shape)?;
-            let mut seen = self.in_touch()?;
-            if seen.application.is_none() {
-                seen = self.in_touch()?;
+            let mut observed = self.synchronise()?;
+            if observed.application.is_none() {
+                observed = self.synchronise()?;
             }
-            standing::admit(&request.resources, &seen)?;
-            self.wanted.requests.insert(id.0, request);
-            self.tell().inspect_err(|_| drop(self.wanted.requests.remove(&id.0)))
+            status::admit(&request.resources, &observed)?;
+            self.desired.requests.insert(id.0, request);
+            self.write_desired().inspect_err(|_| drop(self.desired.requests.remove(&id.0)))
         };
         attempt().map_err(AskError::Refused)
     }
 
     fn release(&mut self, id: ExecutorId) -> Result<(), String> {
-        self.wanted.requests.remove(&id.0);
-        self.tell()
+        self.desired.requests.remove(&id.0);
+        self.write_desired()
     }
 
     fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
-        let mut seen = self.seen()?;
-        let is_open = |id: &u64| seen.entries.get(id).is_none_or(|entry| entry.ended_at.is_none());
-        if self.wanted.requests.keys().chain(seen.entries.keys()).any(is_open) {
-            seen = self.in_touch()?;
+        let mut observed = self.observed()?;
+        let is_open = |id: &u64| observed.entries.get(id).is_none_or(|entry| entry.ended_at.is_none());
+        if self.desired.requests.keys().chain(observed.entries.keys()).any(is_open) {
+            observed = self.synchronise()?;
         }
-        Ok(standing::reports(&self.wanted, &seen, now(), self.settle))
+        Ok(status::reports(&self.desired, &observed, now(), self.kill_delay))
     }
 
     fn close(&mut self) -> Result<(), String> {
-        self.wanted.requests.clear();
-        self.wanted.close = true;
-        self.tell()?;
-        let Some(application) = self.seen()?.application else { return Ok(()) };
+        self.desired.requests.clear();
+        self.desired.close = true;
+        self.write_desired()?;
+        let Some(application) = self.observed()?.application else { return Ok(()) };
         if !self.master.is_running()? {
             self.master.start()?;
         }
         // A master that can't reach the ResourceManager now is left to keep trying.
-        wait_for(GLANCE, || {
-            let is_stuck = self.seen().is_ok_and(|seen| seen.trouble.is_some());
+        wait_for(CHECK_INTERVAL, || {
+            let is_stuck = self.observed().is_ok_and(|observed| observed.error.is_some());
             (is_stuck || self.master.is_running() != Ok(true)).then_some(())
         });
-        let seen = self.seen()?;
-        let pending = [format!("{application} has not ended yet"), seen.trouble.unwrap_or_default()];
-        seen.application.map_or(Ok(()), |_| Err(super::explained(pending)))
+        let observed = self.observed()?;
+        let pending = [format!("{application} has not ended yet"), observed.error.unwrap_or_default()];
+        observed.application.map_or(Ok(()), |_| Err(super::join_causes(pending)))
     }
 }

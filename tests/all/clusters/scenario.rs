@@ -200,7 +200,8 @@ pub fn a_backlog_brings_executors_and_idleness_gives_them_back<C: Cluster>() {
         assert_eq!(log.contains(&format!("UNNAMED={OWN}")), C::INHERITS);
         assert!(!log.contains(SECRET) && !log.contains(token.trim()), "{log}");
     }
-    site.settled(0, 0);
+    let idle = site.settled(0, 0);
+    assert!(list(&idle, "executors").iter().all(|executor| executor["state"] == "exited"), "{idle:#}");
     site.stop();
 }
 
@@ -222,6 +223,7 @@ pub fn a_request_beyond_capacity_waits_is_made_once_and_is_granted_when_room_app
 
     site.deck.run(["executor", "kill", text(&running(&full)[0]["id"])]).ok();
     let after = site.settled(C::ROOM, 2);
+    assert_eq!(row(&after, "executors", text(&running(&full)[0]["id"]))["state"], "exited");
     let was_waiting = |executor: &&&Value| !row(&full, "requests", &format!("r{}", text(&executor["id"]))).is_null();
     assert_eq!((running(&after).iter().filter(was_waiting).count(), site.asked()), (1, C::ROOM + 3));
 

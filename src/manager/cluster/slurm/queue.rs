@@ -27,7 +27,7 @@ pub fn read(listing: &str, context: &Context) -> Result<Vec<Row>, String> {
         let [_, job, state, limit, reason] = fields[..] else {
             return Err(format!("squeue printed {line:?}, not the five fields that were asked for"));
         };
-        let report = AllocationReport { id, origin: format!("job {job}"), standing: standing(state, reason) };
+        let report = AllocationReport { id, origin: format!("job {job}"), standing: state_of(state, reason) };
         // Should a name have two jobs, the one that lives counts.
         if !rows.contains_key(&id) || !ENDED.contains(&state) {
             rows.insert(id, Row { report, limit: span(limit) });
@@ -36,17 +36,17 @@ pub fn read(listing: &str, context: &Context) -> Result<Vec<Row>, String> {
     Ok(rows.into_values().collect())
 }
 
-fn standing(state: &str, reason: &str) -> AllocationState {
+fn state_of(state: &str, reason: &str) -> AllocationState {
     match (state, reason) {
         ("PENDING", "None") => AllocationState::Waiting("Slurm has not considered it yet".into()),
-        ("PENDING", _) => AllocationState::Waiting(format!("Slurm: {reason}{}", gloss(reason))),
+        ("PENDING", _) => AllocationState::Waiting(format!("Slurm: {reason}{}", hint(reason))),
         _ if !ENDED.contains(&state) => AllocationState::Granted,
         (_, "None") => AllocationState::Ended(state.into()),
         _ => AllocationState::Ended(format!("{state} ({reason})")),
     }
 }
 
-fn gloss(reason: &str) -> &'static str {
+fn hint(reason: &str) -> &'static str {
     match reason {
         "Resources" => " (no node has room for it)",
         "Priority" => " (other jobs are ahead of it)",
@@ -70,7 +70,7 @@ mod tests {
     use super::*;
     use crate::manager::cluster::test_context;
 
-    fn standings(listing: &str) -> Vec<AllocationState> {
+    fn states(listing: &str) -> Vec<AllocationState> {
         let rows = read(&listing.replace('@', "gpudeck-abcd1234-"), &test_context()).unwrap();
         rows.into_iter().map(|row| row.report.standing).collect()
     }
@@ -82,7 +82,7 @@ mod tests {
                        @6|13|RUNNING|1:00|None\n@6|14|FAILED|1:00|None\n";
         use AllocationState::*;
         let (ended, waiting) = (Ended("TIMEOUT (TimeLimit)".into()), Waiting("Slurm: a|b".into()));
-        assert_eq!(standings(listing), [Granted, Granted, Granted, ended, waiting, Granted]);
+        assert_eq!(states(listing), [Granted, Granted, Granted, ended, waiting, Granted]);
     }
 
     #[test]
@@ -102,7 +102,7 @@ mod tests {
         #[test]
         fn the_users_other_jobs_change_nothing(name in "[ -?A-~\n]{0,40}") {
             let listing = format!("{name}|3|RUNNING|1:00|None\n@1|7|RUNNING|1:00|None\n");
-            prop_assert_eq!(standings(&listing), [AllocationState::Granted]);
+            prop_assert_eq!(states(&listing), [AllocationState::Granted]);
         }
     }
 }

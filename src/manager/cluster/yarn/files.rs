@@ -1,4 +1,4 @@
-//! The two files that the core and its YARN master share. `Wanted.java` and `Seen.java` mirror them.
+//! The two files that the core and its YARN master share. `DesiredState.java` and `ObservedState.java` mirror them.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const WANTED: &str = "wanted.json";
-pub const SEEN: &str = "seen.json";
+pub const DESIRED: &str = "wanted.json";
+pub const OBSERVED: &str = "seen.json";
 pub const MEMORY: &str = "memory-mb";
 
 /// By YARN's names for resources.
@@ -17,13 +17,14 @@ pub type Amounts = BTreeMap<String, i64>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Wanted {
+pub struct DesiredState {
     pub name: String,
     pub queue: Option<String>,
     pub label: Option<String>,
     pub staging: Option<String>,
     /// With no container left, the application ends once this file is so old.
-    pub patience_ms: u64,
+    #[serde(rename = "patienceMs")]
+    pub idle_timeout_ms: u64,
     pub close: bool,
     pub requests: BTreeMap<u64, Request>,
 }
@@ -37,12 +38,15 @@ pub struct Request {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seen {
-    /// `None` once it has ended.
+pub struct ObservedState {
+    /// `None` once the application has ended.
     pub application: Option<String>,
     pub queue: Option<String>,
-    pub heard_at: i64,
-    pub trouble: Option<String>,
+    #[serde(rename = "heardAt")]
+    pub last_heartbeat_at: i64,
+    /// Why the master's last round failed.
+    #[serde(rename = "trouble")]
+    pub error: Option<String>,
     pub maximum: Amounts,
     pub headroom: Amounts,
     pub entries: BTreeMap<u64, Entry>,
@@ -58,10 +62,10 @@ pub struct Entry {
     pub diagnostics: Option<String>,
 }
 
-impl Wanted {
-    /// Replaces the file whole. An unchanged one is only touched, which shows that the core is there.
+impl DesiredState {
+    /// Replaces the file whole. An unchanged file is only touched, which shows that the core is there.
     pub fn write(&self, folder: &Path) -> Result<(), String> {
-        let path = folder.join(WANTED);
+        let path = folder.join(DESIRED);
         let write = || -> io::Result<()> {
             let text = serde_json::to_vec(self)?;
             if std::fs::read(&path).is_ok_and(|old| old == text) {
@@ -91,5 +95,5 @@ pub fn read<T: DeserializeOwned + Default>(folder: &Path, name: &str) -> Result<
 
 /// When a master last wrote what it has seen.
 pub fn written(folder: &Path) -> Option<SystemTime> {
-    std::fs::metadata(folder.join(SEEN)).and_then(|file| file.modified()).ok()
+    std::fs::metadata(folder.join(OBSERVED)).and_then(|file| file.modified()).ok()
 }

@@ -99,8 +99,8 @@ impl Master {
         Ok(())
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn failure(&self) -> String {
         let log = self.folder.join(LOG);
-        format!("the YARN master failed: {}; see {}", crate::manager::cluster::last_words_in(&log), log.display())
+        format!("the YARN master failed: {}; see {}", crate::manager::cluster::file_tail(&log), log.display())
     }
 }

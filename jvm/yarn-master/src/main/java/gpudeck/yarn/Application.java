@@ -21,48 +21,66 @@ import org.apache.hadoop.yarn.util.Records;
 /** The YARN application: submitted once, attached to as often as needed, and ended. */
 final class Application {
   private final YarnConfiguration conf;
-  private final Seen seen;
-  private final Main.Saving save;
-  private YarnClient yarn;
+  private final ObservedState observed;
+  private final Main.Saver save;
+  private YarnClient client;
   private Launcher launcher;
   private Containers containers;
 
-  Application(YarnConfiguration conf, Seen seen, Main.Saving save) {
+  Application(YarnConfiguration conf, ObservedState observed, Main.Saver save) {
     this.conf = conf;
-    this.seen = seen;
+    this.observed = observed;
     this.save = save;
   }
 
-  /** Registers with the recorded application, or a new one if there is none. Null if it has ended. */
-  Containers attach(Wanted wanted) throws IOException, YarnException, InterruptedException {
-    if (seen.application == null && wanted.close) {
+  /**
+   * Registers with the recorded application, or a new one if there is none. Null if the application has ended.
+   * Registering takes only the master's token. The application's report takes the user's Kerberos ticket, which may
+   * have expired, so the report is read only when there is no token or registering has failed.
+   */
+  Containers attach(DesiredState desired) throws IOException, YarnException, InterruptedException {
+    if (observed.application == null && desired.close) {
       return null;
-    }
-    if (yarn == null) {
-      YarnClient client = YarnClient.createYarnClient();
-      client.init(conf);
-      client.start();
-      yarn = client;
     }
     if (launcher == null) {
-      launcher = new Launcher(conf, wanted);
+      launcher = new Launcher(conf, desired);
     }
-    if (seen.application == null) {
-      submit(wanted);
+    if (observed.application == null) {
+      submit(desired);
     }
-    if (!isAlive()) {
+    if (observed.token == null && !isAlive()) {
       return null;
     }
-    save.run();
+    try {
+      register(desired);
+    } catch (IOException | YarnException failure) {
+      if (!isAlive()) {
+        return null;
+      }
+      throw failure;
+    }
+    return containers;
+  }
+
+  private void register(DesiredState desired) throws IOException, YarnException {
     Token<AMRMTokenIdentifier> token = new Token<>();
-    token.decodeFromUrlString(seen.token);
+    token.decodeFromUrlString(observed.token);
     token.setService(ClientRMProxy.getAMRMTokenService(conf));
     UserGroupInformation.getCurrentUser().addToken(token);
     if (containers == null) {
-      containers = new Containers(conf, seen, launcher);
+      containers = new Containers(conf, observed, launcher);
     }
-    containers.register();
-    return containers;
+    containers.register(desired);
+  }
+
+  private YarnClient client() {
+    if (client == null) {
+      YarnClient started = YarnClient.createYarnClient();
+      started.init(conf);
+      started.start();
+      client = started;
+    }
+    return client;
   }
 
   void finish(String why) throws IOException, YarnException {
@@ -70,35 +88,35 @@ final class Application {
     ended("ended: " + why);
   }
 
-  private void submit(Wanted wanted) throws IOException, YarnException {
-    ApplicationSubmissionContext context = yarn.createApplication().getApplicationSubmissionContext();
-    context.setApplicationName(wanted.name);
+  private void submit(DesiredState desired) throws IOException, YarnException {
+    ApplicationSubmissionContext context = client().createApplication().getApplicationSubmissionContext();
+    context.setApplicationName(desired.name);
     context.setApplicationType("gpudeck");
-    context.setApplicationTags(Collections.singleton(wanted.name));
-    context.setQueue(wanted.queue);
+    context.setApplicationTags(Collections.singleton(desired.name));
+    context.setQueue(desired.queue);
     context.setAMContainerSpec(Records.newRecord(ContainerLaunchContext.class));
     // Together, these let a master register again and find its containers.
     context.setUnmanagedAM(true);
     context.setKeepContainersAcrossApplicationAttempts(true);
     // Recorded first, so that no crash leaves an application that nobody knows of.
-    seen.application = context.getApplicationId().toString();
-    seen.token = null;
+    observed.application = context.getApplicationId().toString();
+    observed.token = null;
     save.run();
     try {
-      yarn.submitApplication(context);
+      client().submitApplication(context);
     } catch (YarnException refusal) {
-      seen.application = null;
+      observed.application = null;
       throw refusal;
     }
   }
 
-  /** If it is, its token has been recorded. */
+  /** Reads the application's report. If the application is alive, its token has been saved. */
   private boolean isAlive() throws IOException, YarnException, InterruptedException {
-    ApplicationId id = ApplicationId.fromString(seen.application);
+    ApplicationId id = ApplicationId.fromString(observed.application);
     for (int tries = 0; ; tries++) {
       ApplicationReport report;
       try {
-        report = yarn.getApplicationReport(id);
+        report = client().getApplicationReport(id);
       } catch (ApplicationNotFoundException unknown) {
         ended("is no longer known to the ResourceManager");
         return false;
@@ -108,9 +126,10 @@ final class Application {
         return false;
       }
       if (report.getAMRMToken() != null) {
-        seen.record(report.getAMRMToken());
+        observed.record(report.getAMRMToken());
       }
-      if (seen.token != null) {
+      if (observed.token != null) {
+        save.run();
         return true;
       }
       if (tries == 50) {
@@ -121,10 +140,10 @@ final class Application {
   }
 
   private void ended(String how) throws IOException {
-    String cause = seen.application + " " + how;
-    seen.entries.values().forEach(entry -> entry.end(ContainerExitStatus.ABORTED, cause));
-    seen.application = null;
-    seen.token = null;
+    String cause = observed.application + " " + how;
+    observed.entries.values().forEach(entry -> entry.end(ContainerExitStatus.ABORTED, cause));
+    observed.application = null;
+    observed.token = null;
     launcher.removeStaged();
   }
 }

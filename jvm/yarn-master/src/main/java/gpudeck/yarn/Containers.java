@@ -31,116 +31,123 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
  */
 final class Containers {
   /** A ResourceManager that restarts tells nobody of the containers that it has forgotten. */
-  private static final long RECOUNT_MS = 300_000;
+  private static final long RESYNC_MS = 300_000;
 
   private final YarnConfiguration conf;
-  private final Seen seen;
+  private final ObservedState observed;
   private final Launcher launcher;
   private final Map<Long, ContainerRequest> asked = new HashMap<>();
   private final Map<Long, Container> held = new HashMap<>();
   /** The latest call to each container's NodeManager. */
   private final Map<Long, CompletableFuture<Void>> starts = new HashMap<>();
   private final Map<Long, CompletableFuture<Void>> stops = new HashMap<>();
-  private AMRMClient<ContainerRequest> manager;
+  /** Since when the ResourceManager, with no failed call in between, has left out each container that it lacks. */
+  private final Map<Long, Long> missingSince = new HashMap<>();
+  private AMRMClient<ContainerRequest> resourceManager;
   private long registeredAt;
 
-  Containers(YarnConfiguration conf, Seen seen, Launcher launcher) {
+  Containers(YarnConfiguration conf, ObservedState observed, Launcher launcher) {
     this.conf = conf;
-    this.seen = seen;
+    this.observed = observed;
     this.launcher = launcher;
   }
 
-  boolean isDueForRecount() {
-    return registeredAt == 0 || asked.isEmpty() && System.currentTimeMillis() - registeredAt > RECOUNT_MS;
+  boolean needsRegistration() {
+    return registeredAt == 0 || asked.isEmpty() && System.currentTimeMillis() - registeredAt > RESYNC_MS;
   }
 
-  /** After a failed call, what the ResourceManager has heard is unknown. */
+  /** After a failed call, what the ResourceManager has heard is unknown, and it may have restarted. */
   void fail() {
     registeredAt = 0;
+    missingSince.clear();
   }
 
-  void register() throws IOException, YarnException {
-    if (manager != null) {
-      manager.stop();
+  void register(DesiredState desired) throws IOException, YarnException {
+    if (resourceManager != null) {
+      resourceManager.stop();
     }
     asked.clear();
     held.clear();
-    manager = AMRMClient.createAMRMClient();
-    manager.init(conf);
-    manager.start();
-    RegisterApplicationMasterResponse response = manager.registerApplicationMaster("", -1, "");
+    track(desired);
+    resourceManager = AMRMClient.createAMRMClient();
+    resourceManager.init(conf);
+    resourceManager.start();
+    RegisterApplicationMasterResponse response = resourceManager.registerApplicationMaster("", -1, "");
     registeredAt = System.currentTimeMillis();
-    seen.queue = response.getQueue();
-    seen.maximum = amounts(response.getMaximumResourceCapability());
+    observed.queue = response.getQueue();
+    observed.maximum = amounts(response.getMaximumResourceCapability());
     response.getContainersFromPreviousAttempts().forEach(this::granted);
 
     // A restarted ResourceManager learns of containers only as their nodes report in.
     long expiry =
         conf.getLong(YarnConfiguration.RM_NM_EXPIRY_INTERVAL_MS, YarnConfiguration.DEFAULT_RM_NM_EXPIRY_INTERVAL_MS);
-    seen.entries.forEach((id, entry) -> {
-      if (!entry.holds() || held.containsKey(id)) {
-        entry.missingSince = null;
-      } else if (entry.missingSince == null) {
-        entry.missingSince = registeredAt;
-      } else if (registeredAt - entry.missingSince > expiry) {
+    observed.entries.forEach((id, entry) -> {
+      if (!entry.isAllocated() || held.containsKey(id)) {
+        missingSince.remove(id);
+      } else if (registeredAt - missingSince.computeIfAbsent(id, unused -> registeredAt) > expiry) {
         entry.end(ContainerExitStatus.ABORTED, "the ResourceManager no longer knows the container");
       }
     });
   }
 
   void unregister(FinalApplicationStatus status, String why) throws IOException, YarnException {
-    manager.unregisterApplicationMaster(status, why, "");
+    resourceManager.unregisterApplicationMaster(status, why, "");
   }
 
-  /** One heartbeat. What is wanted is read again after it, so that a late grant is never started. */
-  void beat(Main.Reading<Wanted> reading) throws IOException, YarnException {
-    List<Seen.Entry> fresh = ask(reading.get());
+  /** One heartbeat. The desired state is read again afterwards, so that a late grant is never started. */
+  void heartbeat(Main.Reader<DesiredState> reading) throws IOException, YarnException {
+    List<ObservedState.Entry> fresh = ask(reading.get());
     AllocateResponse response;
     try {
-      response = manager.allocate(0);
+      response = resourceManager.allocate(0);
     } catch (InvalidResourceRequestException refusal) {
-      fresh.forEach(entry -> entry.end(ContainerExitStatus.INVALID, Main.firstLine(refusal)));
+      fresh.forEach(entry -> entry.end(ContainerExitStatus.INVALID, Main.message(refusal)));
       fail();
       return;
     }
-    seen.heardAt = System.currentTimeMillis();
+    observed.lastHeartbeatAt = System.currentTimeMillis();
     if (response.getAMRMToken() != null) {
-      seen.record(response.getAMRMToken());
+      observed.record(response.getAMRMToken());
     }
-    seen.headroom = amounts(response.getAvailableResources());
+    observed.headroom = amounts(response.getAvailableResources());
     response.getContainersFromPreviousAttempts().forEach(this::granted);
     response.getAllocatedContainers().forEach(this::granted);
     response.getCompletedContainersStatuses().forEach(this::completed);
 
-    Wanted wanted = reading.get();
-    seen.entries.forEach((id, entry) -> {
-      if (entry.holds()) {
-        tend(id, entry, wanted.requests.get(id));
+    DesiredState desired = reading.get();
+    observed.entries.forEach((id, entry) -> {
+      if (entry.isAllocated()) {
+        reconcile(id, entry, desired.requests.get(id));
       }
     });
     // A withdrawal is forgotten only once the ResourceManager has heard it.
-    seen.entries.entrySet().removeIf(
-        it -> !wanted.requests.containsKey(it.getKey()) && !it.getValue().holds() && !asked.containsKey(it.getKey()));
-    for (Map<Long, ?> byId : Arrays.asList(held, starts, stops)) {
-      byId.keySet().retainAll(seen.entries.keySet());
+    observed.entries.keySet().removeIf(
+        id -> !desired.requests.containsKey(id) && !observed.entries.get(id).isAllocated() && !asked.containsKey(id));
+    for (Map<Long, ?> byId : Arrays.asList(held, starts, stops, missingSince)) {
+      byId.keySet().retainAll(observed.entries.keySet());
     }
   }
 
-  /** Sets each total, and returns the entries that this heartbeat asks for. */
-  private List<Seen.Entry> ask(Wanted wanted) {
-    wanted.requests.forEach((id, request) -> {
-      seen.entries.computeIfAbsent(id, unused -> new Seen.Entry()).resources = request.resources;
+  /** Gives each request an entry. A container with no entry is released. */
+  private void track(DesiredState desired) {
+    desired.requests.forEach((id, request) -> {
+      observed.entries.computeIfAbsent(id, unused -> new ObservedState.Entry()).resources = request.resources;
     });
-    List<Seen.Entry> fresh = new ArrayList<>();
-    seen.entries.forEach((id, entry) -> {
-      if (entry.waits() && !asked.containsKey(id)) {
-        asked.put(id, request(id, entry, wanted.label));
-        manager.addContainerRequest(asked.get(id));
+  }
+
+  /** Sets each total, and returns the entries that this heartbeat asks for. */
+  private List<ObservedState.Entry> ask(DesiredState desired) {
+    track(desired);
+    List<ObservedState.Entry> fresh = new ArrayList<>();
+    observed.entries.forEach((id, entry) -> {
+      if (entry.isPending() && !asked.containsKey(id)) {
+        asked.put(id, request(id, entry, desired.label));
+        resourceManager.addContainerRequest(asked.get(id));
         fresh.add(entry);
       }
-      // One that an earlier master asked for is added above only to be taken away here, which sends its 0.
-      if (asked.containsKey(id) && !(entry.waits() && wanted.requests.containsKey(id))) {
-        manager.removeContainerRequest(asked.remove(id));
+      // A request that an earlier master asked for is added above only to be removed here, which sends its 0.
+      if (asked.containsKey(id) && !(entry.isPending() && desired.requests.containsKey(id))) {
+        resourceManager.removeContainerRequest(asked.remove(id));
       }
     });
     return fresh;
@@ -149,20 +156,20 @@ final class Containers {
   private void granted(Container container) {
     long id = container.getAllocationRequestId();
     String name = container.getId().toString();
-    Seen.Entry entry = seen.entries.get(id);
-    if (entry != null && entry.waits()) {
+    ObservedState.Entry entry = observed.entries.get(id);
+    if (entry != null && entry.isPending()) {
       entry.container = name;
       entry.node = container.getNodeId().getHost();
     }
     if (entry != null && name.equals(entry.container)) {
       held.put(id, container);
     } else {
-      manager.releaseAssignedContainer(container.getId());
+      resourceManager.releaseAssignedContainer(container.getId());
     }
   }
 
   private void completed(ContainerStatus status) {
-    for (Seen.Entry entry : seen.entries.values()) {
+    for (ObservedState.Entry entry : observed.entries.values()) {
       if (status.getContainerId().toString().equals(entry.container)) {
         entry.end(status.getExitStatus(), status.getDiagnostics());
       }
@@ -173,7 +180,7 @@ final class Containers {
    * Starts or stops a container. The ResourceManager calls a released container complete at once, so one that runs
    * is stopped through its NodeManager, and is then complete only when its processes are gone.
    */
-  private void tend(long id, Seen.Entry entry, Wanted.Request request) {
+  private void reconcile(long id, ObservedState.Entry entry, DesiredState.Request request) {
     Container container = held.get(id);
     CompletableFuture<Void> start = starts.get(id);
     if (start != null && !start.isDone()) {
@@ -190,23 +197,23 @@ final class Containers {
     } else if (entry.launched && container != null) {
       failed(stops.computeIfAbsent(id, unused -> launcher.stop(container)), entry);
     } else {
-      manager.releaseAssignedContainer(ContainerId.fromString(entry.container));
+      resourceManager.releaseAssignedContainer(ContainerId.fromString(entry.container));
     }
   }
 
   /** Gives a container back if a call to its NodeManager has failed. */
-  private boolean failed(CompletableFuture<Void> call, Seen.Entry entry) {
+  private boolean failed(CompletableFuture<Void> call, ObservedState.Entry entry) {
     try {
       call.getNow(null);
       return false;
     } catch (CompletionException error) {
-      entry.diagnostics = Main.firstLine(error.getCause());
-      manager.releaseAssignedContainer(ContainerId.fromString(entry.container));
+      entry.diagnostics = Main.message(error.getCause());
+      resourceManager.releaseAssignedContainer(ContainerId.fromString(entry.container));
       return true;
     }
   }
 
-  private static ContainerRequest request(long id, Seen.Entry entry, String label) {
+  private static ContainerRequest request(long id, ObservedState.Entry entry, String label) {
     Resource size = Resource.newInstance(0, 0);
     entry.resources.forEach(size::setResourceValue);
     return ContainerRequest.newBuilder()

@@ -42,29 +42,40 @@ final class Launcher {
   private Map<String, LocalResource> staged;
   private long stagedVersion;
 
-  Launcher(YarnConfiguration conf, Wanted wanted) throws IOException {
+  Launcher(YarnConfiguration conf, DesiredState desired) throws IOException {
     this.conf = conf;
-    Path parent = wanted.staging == null ? FileSystem.get(conf).getHomeDirectory() : new Path(wanted.staging);
+    Path parent = desired.staging == null ? FileSystem.get(conf).getHomeDirectory() : new Path(desired.staging);
     store = parent.getFileSystem(conf);
-    staging = store.makeQualified(new Path(parent, "." + wanted.name));
+    staging = store.makeQualified(new Path(parent, "." + desired.name));
     nodes.cleanupRunningContainersOnStop(false);
     nodes.init(conf);
     nodes.start();
   }
 
-  CompletableFuture<Void> start(Container container, Wanted.Request request) {
+  /** Succeeds too if the container is already started, by an earlier master or by a call whose answer was lost. */
+  CompletableFuture<Void> start(Container container, DesiredState.Request request) {
     return call(() -> {
       try {
-        return nodes.startContainer(container, ContainerLaunchContext.newInstance(
+        VirtualMemoryCheck.refuseIfTooLow(conf, container, request);
+        nodes.startContainer(container, ContainerLaunchContext.newInstance(
             stage(request.files), new HashMap<>(), request.command, null, tokens(), null));
-      } catch (YarnException error) {
-        // An earlier master started it, and died before it could record that.
-        if (Main.firstLine(error).contains("already is running on this node")) {
-          return null;
+      } catch (IOException | YarnException failure) {
+        // A node refuses a second start as unauthorized, just as it does a bad token. Only the status tells which.
+        if (!isOnItsNode(container)) {
+          throw failure;
         }
-        throw error;
       }
+      return null;
     });
+  }
+
+  private boolean isOnItsNode(Container container) {
+    try {
+      nodes.getContainerStatus(container.getId(), container.getNodeId());
+      return true;
+    } catch (IOException | YarnException unknown) {
+      return false;
+    }
   }
 
   CompletableFuture<Void> stop(Container container) {
@@ -119,7 +130,7 @@ final class Launcher {
     return staged;
   }
 
-  /** On a secure cluster, a node needs the user's leave to fetch the files. */
+  /** On a secure cluster, a node needs the user's delegation tokens to fetch the files. */
   private ByteBuffer tokens() throws IOException {
     Credentials credentials = new Credentials();
     if (UserGroupInformation.isSecurityEnabled()) {

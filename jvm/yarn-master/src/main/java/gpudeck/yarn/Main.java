@@ -1,5 +1,6 @@
 package gpudeck.yarn;
 
+import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -14,19 +15,21 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
  * what it saw to {@code seen.json}. It outlives the core, and exits when its application ends.
  */
 public final class Main {
-  private static final long BEAT_MS = 500;
+  private static final long HEARTBEAT_MS = 500;
   /** How long to keep trying when both the core and the ResourceManager are away. */
-  private static final long FORSAKEN_MS = 3_600_000;
-  private static final ObjectMapper JSON = new ObjectMapper();
+  private static final long GIVE_UP_MS = 3_600_000;
+  static final ObjectMapper JSON =
+      new ObjectMapper().disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
 
-  private final Path wantedFile;
-  private final Path seenFile;
-  private final Seen seen;
+  private final Path desiredFile;
+  private final Path observedFile;
+  private final ObservedState observed;
 
   private Main(Path folder) throws IOException {
-    wantedFile = folder.resolve("wanted.json");
-    seenFile = folder.resolve("seen.json");
-    seen = Files.exists(seenFile) ? JSON.readValue(seenFile.toFile(), Seen.class) : new Seen();
+    desiredFile = folder.resolve("wanted.json");
+    observedFile = folder.resolve("seen.json");
+    observed =
+        Files.exists(observedFile) ? JSON.readValue(observedFile.toFile(), ObservedState.class) : new ObservedState();
   }
 
   /** The one argument is the folder of the two files. */
@@ -43,30 +46,30 @@ public final class Main {
   }
 
   private void serve() throws IOException, InterruptedException {
-    Application application = new Application(configuration(), seen, this::save);
+    Application application = new Application(configuration(), observed, this::save);
     Containers containers = null;
     do {
-      long untouched = System.currentTimeMillis() - Files.getLastModifiedTime(wantedFile).toMillis();
-      Wanted wanted = wanted();
+      long untouched = System.currentTimeMillis() - Files.getLastModifiedTime(desiredFile).toMillis();
+      DesiredState desired = desired();
       try {
-        if (containers == null || containers.isDueForRecount()) {
-          containers = application.attach(wanted);
+        if (containers == null || containers.needsRegistration()) {
+          containers = application.attach(desired);
         }
         if (containers != null) {
-          containers.beat(this::wanted);
-          if (wanted.close) {
+          containers.heartbeat(this::desired);
+          if (desired.close) {
             application.finish("the gpudeck core stopped");
-          } else if (untouched > wanted.patienceMs && seen.entries.values().stream().noneMatch(Seen.Entry::holds)) {
+          } else if (untouched > desired.idleTimeoutMs && !observed.hasContainers()) {
             application.finish("the gpudeck core was idle or away");
           }
         }
-        seen.trouble = null;
+        observed.error = null;
       } catch (IOException | YarnException | RuntimeException error) {
-        String trouble = firstLine(error);
-        if (!trouble.equals(seen.trouble)) {
+        String message = message(error);
+        if (!message.equals(observed.error)) {
           error.printStackTrace();
         }
-        seen.trouble = trouble;
+        observed.error = message;
         if (containers != null) {
           containers.fail();
         }
@@ -77,26 +80,27 @@ public final class Main {
         // A full disk must not stop the heartbeats that keep the containers alive.
         System.err.println(error);
       }
-      if (seen.trouble != null && untouched > FORSAKEN_MS) {
+      if (observed.error != null && untouched > GIVE_UP_MS) {
         return;
       }
-      Thread.sleep(BEAT_MS);
-    } while (seen.application != null);
+      Thread.sleep(HEARTBEAT_MS);
+    } while (observed.application != null);
   }
 
-  private Wanted wanted() throws IOException {
-    return JSON.readValue(wantedFile.toFile(), Wanted.class);
+  private DesiredState desired() throws IOException {
+    return JSON.readValue(desiredFile.toFile(), DesiredState.class);
   }
 
   private void save() throws IOException {
-    Path draft = seenFile.resolveSibling("seen.draft");
-    JSON.writeValue(draft.toFile(), seen);
-    Files.move(draft, seenFile, StandardCopyOption.ATOMIC_MOVE);
+    Path draft = observedFile.resolveSibling("seen.draft");
+    JSON.writeValue(draft.toFile(), observed);
+    Files.move(draft, observedFile, StandardCopyOption.ATOMIC_MOVE);
   }
 
-  /** Hadoop's remote errors carry the server's stack trace in their message. */
-  static String firstLine(Throwable error) {
-    return (error.getMessage() == null ? error.toString() : error.getMessage()).split("\n", 2)[0];
+  /** An error's message on one line, without the server's stack trace that Hadoop's remote errors carry. */
+  static String message(Throwable error) {
+    String whole = error.getMessage() == null ? error.toString() : error.getMessage();
+    return whole.split("\n\tat ", 2)[0].trim().replaceAll("\\s*\n\\s*", " ");
   }
 
   /** The user's own configuration, but that a call gives up in seconds: the next round tries again. */
@@ -114,11 +118,11 @@ public final class Main {
     return conf;
   }
 
-  interface Reading<T> {
+  interface Reader<T> {
     T get() throws IOException;
   }
 
-  interface Saving {
+  interface Saver {
     void run() throws IOException;
   }
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ContainerState, Pod, PodStatus};
 
 use super::manifest::CONTAINER;
 use crate::manager::AllocationState;
-use crate::manager::cluster::{explained, last_words};
+use crate::manager::cluster::{join_causes, tail};
 
 pub fn is_starting(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
@@ -20,13 +20,15 @@ pub fn of(pod: &Pod) -> AllocationState {
     let executor = status.container_statuses.iter().flatten().find(|container| container.name == CONTAINER);
     let state = executor.and_then(|container| container.state.as_ref());
     let has_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let is_placed = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+    let is_scheduled = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
     match state {
         Some(ContainerState { running: Some(_), .. }) => AllocationState::Granted,
         Some(ContainerState { terminated: Some(_), .. }) => AllocationState::Ended(diagnostics(status)),
         _ if has_finished => AllocationState::Ended(diagnostics(status)),
-        _ if !is_placed => AllocationState::Waiting(unplaced(status)),
-        _ => hindrance(status).filter(|_| is_starting(pod)).map_or(AllocationState::Granted, AllocationState::Waiting),
+        _ if !is_scheduled => AllocationState::Waiting(unscheduled_reason(status)),
+        _ => {
+            start_error(status).filter(|_| is_starting(pod)).map_or(AllocationState::Granted, AllocationState::Waiting)
+        }
     }
 }
 
@@ -35,35 +37,36 @@ fn states(status: &PodStatus) -> impl Iterator<Item = (&str, &ContainerState)> {
     containers.filter_map(|container| Some((container.name.as_str(), container.state.as_ref()?)))
 }
 
-fn said(reason: &Option<String>, message: &Option<String>) -> String {
-    explained(reason.iter().chain(message))
+fn describe(reason: &Option<String>, message: &Option<String>) -> String {
+    join_causes(reason.iter().chain(message))
 }
 
-fn unplaced(status: &PodStatus) -> String {
+fn unscheduled_reason(status: &PodStatus) -> String {
     match status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False") {
-        Some(condition) => said(&condition.reason, &condition.message),
+        Some(condition) => describe(&condition.reason, &condition.message),
         None => "Kubernetes has not considered it yet".into(),
     }
 }
 
 /// Why a pod that has its node can't start, such as an image that can't be pulled.
-fn hindrance(status: &PodStatus) -> Option<String> {
+fn start_error(status: &PodStatus) -> Option<String> {
     let mut waits = states(status).filter_map(|(_, state)| state.waiting.as_ref());
     let stuck =
         waits.find(|wait| !matches!(wait.reason.as_deref(), None | Some("ContainerCreating" | "PodInitializing")));
-    stuck.map(|wait| said(&wait.reason, &wait.message))
+    stuck.map(|wait| describe(&wait.reason, &wait.message))
 }
 
 fn diagnostics(status: &PodStatus) -> String {
     let disruption =
         status.conditions.iter().flatten().find(|it| it.type_ == "DisruptionTarget" && it.status == "True");
-    let of_pod = disruption.map_or_else(|| said(&status.reason, &status.message), |it| said(&it.reason, &it.message));
+    let of_pod =
+        disruption.map_or_else(|| describe(&status.reason, &status.message), |it| describe(&it.reason, &it.message));
     let mut ends = states(status).filter_map(|(name, state)| Some((name, state.terminated.as_ref()?)));
     let of_container = ends.find(|(name, end)| end.exit_code != 0 || *name == CONTAINER).map(|(name, end)| {
         let (reason, output) = (end.reason.as_deref().unwrap_or("Ended"), end.message.as_deref().unwrap_or_default());
-        explained([format!("{reason} (container {name}, exit code {})", end.exit_code), last_words(output)])
+        join_causes([format!("{reason} (container {name}, exit code {})", end.exit_code), tail(output)])
     });
-    explained([of_pod, of_container.unwrap_or_default()])
+    join_causes([of_pod, of_container.unwrap_or_default()])
 }
 
 #[cfg(test)]
@@ -79,7 +82,7 @@ mod tests {
         })
     }
 
-    fn standing(pod: &Value) -> AllocationState {
+    fn state_of(pod: &Value) -> AllocationState {
         of(&serde_json::from_value(pod.clone()).unwrap())
     }
 
@@ -89,7 +92,7 @@ mod tests {
             let mut pod = placed(phase, json!({"running": {}}));
             pod["metadata"] = json!({"deletionTimestamp": "2027-01-02T10:00:00Z"});
             pod["status"]["reason"] = "NodeLost".into();
-            assert_eq!(standing(&pod), AllocationState::Granted);
+            assert_eq!(state_of(&pod), AllocationState::Granted);
         }
     }
 
@@ -98,7 +101,7 @@ mod tests {
         let pod =
             placed("Running", json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "a\nb\n"}}));
         assert_eq!(
-            standing(&pod),
+            state_of(&pod),
             AllocationState::Ended("OOMKilled (container executor, exit code 137): a; b".into())
         );
     }
@@ -107,12 +110,12 @@ mod tests {
     fn a_pod_that_its_node_rejected_has_ended_with_the_nodes_reason() {
         let pod =
             json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Failed", "reason": "OutOfcpu", "message": "full"}});
-        assert_eq!(standing(&pod), AllocationState::Ended("OutOfcpu: full".into()));
+        assert_eq!(state_of(&pod), AllocationState::Ended("OutOfcpu: full".into()));
     }
 
     #[test]
-    fn only_a_real_hindrance_shows_as_a_wait() {
-        let waiting = |reason| standing(&placed("Pending", json!({"waiting": {"reason": reason, "message": "why"}})));
+    fn only_an_error_in_starting_shows_as_a_wait() {
+        let waiting = |reason| state_of(&placed("Pending", json!({"waiting": {"reason": reason, "message": "why"}})));
         assert_eq!(waiting("ContainerCreating"), AllocationState::Granted);
         assert_eq!(waiting("ErrImagePull"), AllocationState::Waiting("ErrImagePull: why".into()));
     }

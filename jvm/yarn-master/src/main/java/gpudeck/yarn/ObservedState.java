@@ -1,5 +1,6 @@
 package gpudeck.yarn;
 
+import com.fasterxml.jackson.annotation.JsonProperty;
 import java.io.IOException;
 import java.util.Map;
 import java.util.TreeMap;
@@ -8,16 +9,18 @@ import org.apache.hadoop.yarn.api.records.Token;
 import org.apache.hadoop.yarn.util.ConverterUtils;
 
 /** {@code seen.json}: what YARN has said. The core reads it, and so does the next master. */
-final class Seen {
-  /** Null once it has ended. */
+final class ObservedState {
+  /** Null once the application has ended. */
   public String application;
   /** The master's token, which the ResourceManager hands out only until a master has registered. */
   public String token;
   public String queue;
   /** When the ResourceManager last answered. */
-  public long heardAt;
+  @JsonProperty("heardAt")
+  public long lastHeartbeatAt;
   /** Why the last round failed. */
-  public String trouble;
+  @JsonProperty("trouble")
+  public String error;
   public Map<String, Long> maximum = new TreeMap<>();
   public Map<String, Long> headroom = new TreeMap<>();
   public Map<Long, Entry> entries = new TreeMap<>();
@@ -26,23 +29,26 @@ final class Seen {
     token = ConverterUtils.convertFromYarn(given, (Text) null).encodeToUrlString();
   }
 
+  boolean hasContainers() {
+    return entries.values().stream().anyMatch(Entry::isAllocated);
+  }
+
   /** One request, and then its container. */
   static final class Entry {
     public Map<String, Long> resources;
     public String container;
     public String node;
+    /** Saved up to a round after the start, so false doesn't mean that nothing runs. */
     public boolean launched;
-    /** Since when the ResourceManager has not listed the container. */
-    public Long missingSince;
     public Long endedAt;
     public Integer exit;
     public String diagnostics;
 
-    boolean waits() {
+    boolean isPending() {
       return container == null && endedAt == null;
     }
 
-    boolean holds() {
+    boolean isAllocated() {
       return container != null && endedAt == null;
     }
 

@@ -1,10 +1,10 @@
-//! What YARN's answers mean: which requests it could ever grant, and how each one stands.
+//! What YARN's answers mean: which requests it could ever grant, and the state of each.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::files::{Amounts, Entry, MEMORY, Seen, Wanted};
-use crate::manager::cluster::{explained, last_words};
+use super::files::{Amounts, DesiredState, Entry, MEMORY, ObservedState};
+use crate::manager::cluster::{join_causes, tail};
 use crate::manager::{AllocationReport, AllocationState};
 use crate::model::text::joined;
 use crate::model::{ExecutorId, Time};
@@ -13,25 +13,28 @@ use crate::model::{ExecutorId, Time};
 /// aborted, pre-empted, and killed by the ResourceManager.
 const UNCONFIRMED: [i32; 3] = [-100, -102, -106];
 
-fn queue(seen: &Seen) -> &str {
-    seen.queue.as_deref().unwrap_or("default")
+/// The exit status of a container that its node killed for the address space that it mapped.
+const EXCEEDED_VIRTUAL_MEMORY: i32 = -103;
+
+fn queue(observed: &ObservedState) -> &str {
+    observed.queue.as_deref().unwrap_or("default")
 }
 
 /// Refuses what is above the queue's largest container.
-pub fn admit(resources: &Amounts, seen: &Seen) -> Result<(), String> {
+pub fn admit(resources: &Amounts, observed: &ObservedState) -> Result<(), String> {
     for (name, &amount) in resources {
         let key = match name.as_str() {
             MEMORY => "executor.memory".into(),
             "vcores" => "executor.cores".into(),
             other => format!("executor.resource.{}.amount", other.trim_start_matches("yarn.io/")),
         };
-        match seen.maximum.get(name) {
+        match observed.maximum.get(name) {
             None => return Err(format!("this YARN has no resource {name}; it must be in yarn.resource-types")),
             Some(&most) if amount > most => {
                 return Err(format!(
                     "an executor needs {amount} {name}, but a container in YARN queue {} has at most {most}; lower \
                      {key} or set yarn.queue",
-                    queue(seen)
+                    queue(observed)
                 ));
             }
             Some(_) => {}
@@ -40,39 +43,44 @@ pub fn admit(resources: &Amounts, seen: &Seen) -> Result<(), String> {
     Ok(())
 }
 
-pub fn reports(wanted: &Wanted, seen: &Seen, now: Time, settle: Duration) -> Vec<AllocationReport> {
-    let open = seen.entries.iter().filter(|(_, entry)| entry.ended_at.is_none()).map(|(id, _)| id);
-    let ids: BTreeSet<u64> = wanted.requests.keys().chain(open).copied().collect();
-    let sight = |id| {
-        let entry = seen.entries.get(&id);
-        let origin = entry.and_then(|entry| entry.container.as_ref()).or(seen.application.as_ref());
+pub fn reports(
+    desired: &DesiredState,
+    observed: &ObservedState,
+    now: Time,
+    kill_delay: Duration,
+) -> Vec<AllocationReport> {
+    let open = observed.entries.iter().filter(|(_, entry)| entry.ended_at.is_none()).map(|(id, _)| id);
+    let ids: BTreeSet<u64> = desired.requests.keys().chain(open).copied().collect();
+    let report = |id| {
+        let entry = observed.entries.get(&id);
+        let origin = entry.and_then(|entry| entry.container.as_ref()).or(observed.application.as_ref());
         let standing = match entry {
             None => AllocationState::Waiting("being passed to YARN".into()),
             Some(Entry { ended_at: None, container: None, resources, .. }) => {
-                AllocationState::Waiting(shortage(resources, seen))
+                AllocationState::Waiting(shortage(resources, observed))
             }
             Some(Entry { ended_at: None, .. }) => AllocationState::Granted,
             Some(Entry { ended_at: Some(at), exit: Some(exit), .. })
-                if UNCONFIRMED.contains(exit) && now.since(Time(*at)) < settle =>
+                if UNCONFIRMED.contains(exit) && now.since(Time(*at)) < kill_delay =>
             {
                 AllocationState::Granted
             }
             Some(entry) => AllocationState::Ended(diagnostics(entry)),
         };
-        AllocationReport { id: ExecutorId(id), origin: origin.unwrap_or(&wanted.name).clone(), standing }
+        AllocationReport { id: ExecutorId(id), origin: origin.unwrap_or(&desired.name).clone(), standing }
     };
-    ids.into_iter().map(sight).collect()
+    ids.into_iter().map(report).collect()
 }
 
 /// YARN gives no reason for a wait, only the room that the queue has left.
-fn shortage(resources: &Amounts, seen: &Seen) -> String {
+fn shortage(resources: &Amounts, observed: &ObservedState) -> String {
     let short = resources.iter().filter_map(|(name, &amount)| {
-        let room = seen.headroom.get(name).copied().filter(|&room| room < amount)?;
+        let room = observed.headroom.get(name).copied().filter(|&room| room < amount)?;
         Some(format!("{} of {amount} {name}", room.max(0)))
     });
     match joined(short, " and ") {
-        short if short.is_empty() => format!("YARN has not found it a node in queue {}", queue(seen)),
-        short => format!("YARN queue {} has room for {short}", queue(seen)),
+        short if short.is_empty() => format!("YARN has not found it a node in queue {}", queue(observed)),
+        short => format!("YARN queue {} has room for {short}", queue(observed)),
     }
 }
 
@@ -82,12 +90,16 @@ fn diagnostics(entry: &Entry) -> String {
     let output = text.rsplit_once(" bytes of stderr :").map(|(_, output)| output);
     let status = entry.exit.map(|exit| format!("exit status {exit}"));
     let words = match output.filter(|output| !output.trim().is_empty()) {
-        Some(output) => last_words(output),
-        None if entry.exit > Some(0) => last_words(text.lines().next().unwrap_or_default()),
+        Some(output) => tail(output),
+        None if entry.exit > Some(0) => tail(text.lines().next().unwrap_or_default()),
         // A node's own cause comes first, and may be followed by a dump of the process tree.
         None => text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().chars().take(600).collect(),
     };
-    explained([status.unwrap_or_default(), words])
+    let cause = join_causes([status.unwrap_or_default(), words]);
+    if entry.exit == Some(EXCEEDED_VIRTUAL_MEMORY) {
+        return format!("{cause} Set yarn.nodemanager.vmem-check-enabled=false on the nodes, or raise executor.memory");
+    }
+    cause
 }
 
 #[cfg(test)]
@@ -98,10 +110,13 @@ mod tests {
         [("yarn.io/gpu".into(), count)].into()
     }
 
-    fn standings(entry: Entry, is_wanted: bool, now: i64) -> Vec<AllocationState> {
-        let wanted = Wanted { requests: is_wanted.then(Default::default).into_iter().collect(), ..Wanted::default() };
-        let seen = Seen { headroom: gpus(1), entries: [(0, entry)].into(), ..Seen::default() };
-        reports(&wanted, &seen, Time(now), Duration::from_secs(12)).into_iter().map(|it| it.standing).collect()
+    fn states(entry: Entry, is_desired: bool, now: i64) -> Vec<AllocationState> {
+        let desired = DesiredState {
+            requests: is_desired.then(Default::default).into_iter().collect(),
+            ..DesiredState::default()
+        };
+        let observed = ObservedState { headroom: gpus(1), entries: [(0, entry)].into(), ..ObservedState::default() };
+        reports(&desired, &observed, Time(now), Duration::from_secs(12)).into_iter().map(|it| it.standing).collect()
     }
 
     fn ended(exit: i32, text: &str) -> Entry {
@@ -110,26 +125,26 @@ mod tests {
 
     #[test]
     fn a_resource_that_yarn_does_not_count_is_refused() {
-        assert!(admit(&gpus(1), &Seen::default()).unwrap_err().contains("no resource yarn.io/gpu"));
-        assert_eq!(admit(&gpus(4), &Seen { maximum: gpus(4), ..Seen::default() }), Ok(()));
+        assert!(admit(&gpus(1), &ObservedState::default()).unwrap_err().contains("no resource yarn.io/gpu"));
+        assert_eq!(admit(&gpus(4), &ObservedState { maximum: gpus(4), ..ObservedState::default() }), Ok(()));
     }
 
     #[test]
     fn a_wait_names_what_is_short() {
         let reason = AllocationState::Waiting("YARN queue default has room for 1 of 2 yarn.io/gpu".into());
-        assert_eq!(standings(Entry { resources: gpus(2), ..Entry::default() }, true, 0), [reason]);
+        assert_eq!(states(Entry { resources: gpus(2), ..Entry::default() }, true, 0), [reason]);
     }
 
     #[test]
     fn a_released_container_is_shown_until_it_has_stopped() {
         let running = Entry { container: Some("container_1".into()), ..Entry::default() };
-        assert_eq!(standings(running, false, 0), [AllocationState::Granted]);
-        assert_eq!(standings(ended(-105, "killed"), false, 0), []);
+        assert_eq!(states(running, false, 0), [AllocationState::Granted]);
+        assert_eq!(states(ended(-105, "killed"), false, 0), []);
     }
 
     #[test]
     fn a_preempted_container_has_ended_only_once_its_node_has_had_time_to_kill_it() {
-        let at = |now| standings(ended(-102, "Container preempted by scheduler"), true, now);
+        let at = |now| states(ended(-102, "Container preempted by scheduler"), true, now);
         assert_eq!(at(11_999), [AllocationState::Granted]);
         assert_eq!(at(12_000), [AllocationState::Ended("exit status -102: Container preempted by scheduler".into())]);
     }
