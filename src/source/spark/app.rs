@@ -130,7 +130,9 @@ impl Removal {
     /// Spark gives only words. These are the ones that it uses for an executor that was asked to go.
     pub fn new(at: Time, reason: &str) -> Self {
         let words = reason.to_lowercase();
-        let was_asked = words.contains("killed by driver") || words.contains("decommission");
+        let was_asked = ["killed by driver", "decommission", "explicit termination request"]
+            .iter()
+            .any(|sign| words.contains(sign));
         Self {
             at,
             state: if was_asked { ExecutorState::Exited } else { ExecutorState::Lost },
@@ -240,6 +242,16 @@ impl App {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_yarn_container_that_the_driver_released_has_exited_and_is_not_lost() {
+        let state = |reason| Removal::new(Time(0), reason).state;
+        assert_eq!(
+            state("Container container_1_01_2 exited from explicit termination request."),
+            ExecutorState::Exited
+        );
+        assert_eq!(state("Container container_1_01_2 on host: n1 was preempted."), ExecutorState::Lost);
+    }
 
     #[test]
     fn the_summary_of_a_stack_trace_is_its_exception() {
