@@ -259,18 +259,17 @@ pub fn an_executor_that_the_cluster_ends_is_replaced_and_its_task_runs_again<C: 
     site.stop();
 }
 
-pub fn an_executor_whose_core_stays_away_finishes_its_task_and_exits<C: Cluster>() {
+pub fn an_executor_whose_core_stays_away_exits_unless_it_holds_a_result<C: Cluster>() {
     let site = Site::<C>::started("executor.instances = 2\nexecutor.orphanTimeout = '3s'");
     site.settled(2, 0);
     site.begin_task();
     site.kill_core();
     eventually("the idle executor's exit", || (site.cluster.alive() == 1).then_some(()));
     site.deck.write("go", "");
-    eventually("the busy executor's exit", || (site.cluster.alive() == 0).then_some(()));
-    assert_eq!(site.deck.read("done"), "\n");
+    eventually("the task's end", || (site.deck.read("done") == "\n").then_some(()));
     site.start();
+    site.finish_task(1);
     site.stop();
-    assert_eq!(site.starts(), 1);
 }
 
 /// Makes each scenario above a test of one cluster.
@@ -282,7 +281,7 @@ macro_rules! on {
             a_request_beyond_capacity_waits_is_made_once_and_is_granted_when_room_appears,
             a_core_killed_in_mid_request_neither_doubles_nor_leaks,
             an_executor_that_the_cluster_ends_is_replaced_and_its_task_runs_again,
-            an_executor_whose_core_stays_away_finishes_its_task_and_exits
+            an_executor_whose_core_stays_away_exits_unless_it_holds_a_result
         );
     };
     ($cluster:ty: $($name:ident),*) => {$(

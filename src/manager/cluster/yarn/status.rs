@@ -13,9 +13,6 @@ use crate::model::{ExecutorId, Time};
 /// aborted, pre-empted, and killed by the ResourceManager.
 const UNCONFIRMED: [i32; 3] = [-100, -102, -106];
 
-/// The exit status of a container that its node killed for the address space that it mapped.
-const EXCEEDED_VIRTUAL_MEMORY: i32 = -103;
-
 fn queue(observed: &ObservedState) -> &str {
     observed.queue.as_deref().unwrap_or("default")
 }
@@ -96,7 +93,8 @@ fn diagnostics(entry: &Entry) -> String {
         None => text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().chars().take(600).collect(),
     };
     let cause = join_causes([status.unwrap_or_default(), words]);
-    if entry.exit == Some(EXCEEDED_VIRTUAL_MEMORY) {
+    // The status doesn't tell: an executor that stops in good order on SIGTERM turns -103 into 0.
+    if cause.to_lowercase().replace('\'', "").contains("virtual memory limit") {
         return format!("{cause} Set yarn.nodemanager.vmem-check-enabled=false on the nodes, or raise executor.memory");
     }
     cause
