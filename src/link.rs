@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::api::Submission;
+pub use crate::api::TOKEN_VARIABLE;
 use crate::model::visibility::Visibility;
 use crate::model::{Address, Error, ExecutorId, LogId, Needs, Reading, Resources, Run, Shape, TaskId};
 
@@ -19,11 +20,9 @@ use crate::model::{Address, Error, ExecutorId, LogId, Needs, Reading, Resources,
 pub const PROTOCOL: u32 = 1;
 /// Raised when executors learn something that new tasks rely on. An executor of an earlier revision finishes the
 /// tasks that it has, and gets no more.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 /// Carries `PROTOCOL` on every request from this program.
 pub const PROTOCOL_HEADER: &str = "gpudeck-protocol";
-/// Holds a token, in place of `--token-file`.
-pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
 
 /// Sent only once every process of the run is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,6 +170,13 @@ pub struct Terms {
     #[serde(rename = "kill_grace")] pub kill_grace: Duration,
     /// How the core's own host names its GPUs.
     #[serde(rename = "visibility")] pub visibility: Visibility,
+}
+
+impl Terms {
+    /// What the names of all of this core's holders start with.
+    pub fn core(&self) -> &str {
+        self.holder.rsplit_once('-').unwrap_or_default().0
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::attributes::ProcessAttributes;
 use crate::model::{Amount, Cores, Indices, TaskSelector, Time};
+
+/// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
+pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -120,10 +124,18 @@ pub struct Program {
     #[serde(rename = "args")] pub args: Vec<OsText>,
     #[serde(rename = "directory")] pub directory: Option<OsText>,
     /// The submitter's environment, as `NAME=value`. Not used inside containers.
-    #[serde(rename = "inherited")] pub inherited: Vec<OsText>,
+    #[serde(rename = "inherited", deserialize_with = "variables")] pub inherited: Vec<OsText>,
     /// The variables named with `--env`, as `NAME=value`.
-    #[serde(rename = "env")] pub env: Vec<OsText>,
+    #[serde(rename = "env", deserialize_with = "variables")] pub env: Vec<OsText>,
     #[serde(rename = "umask")] pub umask: Option<u32>,
+    #[serde(rename = "attributes", skip_serializing_if = "Option::is_none")] pub attributes: Option<ProcessAttributes>,
+}
+
+/// Reads variables, and leaves out a token that some client has sent along.
+fn variables<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<OsText>, D::Error> {
+    let mut variables = Vec::<OsText>::deserialize(from)?;
+    variables.retain(|variable| !variable.is_token());
+    Ok(variables)
 }
 
 impl Program {
@@ -131,12 +143,14 @@ impl Program {
     pub fn here(args: impl IntoIterator<Item = OsString>) -> std::io::Result<Self> {
         let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
         rustix::process::umask(umask);
+        let variables = std::env::vars_os().map(|(name, value)| OsText::variable(name, value));
         Ok(Self {
             args: args.into_iter().map(OsText).collect(),
             directory: Some(OsText(std::env::current_dir()?.into())),
-            inherited: std::env::vars_os().map(|(name, value)| OsText::variable(name, value)).collect(),
+            inherited: variables.filter(|variable| !variable.is_token()).collect(),
             env: Vec::new(),
             umask: Some(umask.bits()),
+            attributes: Some(ProcessAttributes::here()),
         })
     }
 }
@@ -151,6 +165,10 @@ impl OsText {
         text.push("=");
         text.push(value);
         Self(text)
+    }
+
+    pub fn is_token(&self) -> bool {
+        self.name_and_value().is_some_and(|(name, _)| name == TOKEN_VARIABLE)
     }
 
     /// The two sides of `NAME=value`.

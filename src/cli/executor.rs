@@ -133,11 +133,7 @@ pub fn run(action: ExecutorAction, context: &Context) -> Outcome {
         ExecutorAction::Start(args) => block_on(async { serve(join(args, context).await?).await }),
         ExecutorAction::Local { id, state } => block_on(async { serve(Setup::local(id, Home::at(&state))?).await }),
         ExecutorAction::Supervisor => {
-            process::take_name("gpudeck-super");
-            let endings = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
-            process::take_input()
-                .and_then(|owner| executor::supervisor::serve(owner, &endings, None))
-                .map_err(Error::failed)?;
+            process::take_input().and_then(executor::supervisor::serve).map_err(Error::failed)?;
             Ok(0)
         }
     }

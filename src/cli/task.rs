@@ -124,6 +124,9 @@ impl TaskArgs {
             settings: context.required_settings()?,
             ..Submission::default()
         };
+        if submission.program.env.iter().any(OsText::is_token) {
+            return Err(Error::refused("--env: a token is never passed to a task; give the task a --token-file"));
+        }
         for (name, amount) in amounts {
             if let Some(other) = submission.resources.insert(name.clone(), amount).filter(|&other| other != amount) {
                 return Err(Error::refused(format!("the amount of {name} is given twice: {other} and {amount}")));
@@ -200,14 +203,10 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
         let submission = args.task.submission(context.on_this_host("run")?)?;
         let run = run_client::Run::new(context.home.clone(), submission);
         let run = run.map_err(|error| Error::failed(format!("cannot fork: {error}")))?;
-        let dialled = run.dial();
-        block_on(async {
-            let core = match dialled {
-                Ok(core) => core,
-                Err(_) => launch::ensure(context).await.and_then(|_| run.dial().map_err(Error::unreachable))?,
-            };
-            run.finish(core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))).await
-        })
+        let start_core = async || launch::ensure(context).await.map(drop);
+        block_on(
+            run.finish(start_core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))),
+        )
     };
     attempt().inspect_err(super::print_error).map_or(OWN_ERROR, |finish| {
         finish.reason.iter().for_each(|reason| out::note(format_args!("gpudeck: {reason}")));

@@ -30,6 +30,8 @@ pub struct Host {
     vendor: Option<Vendor>,
     /// How many `/dev/nvidiaN` this process may open.
     nodes: usize,
+    /// The settings list the GPUs, which may then be pretend ones.
+    is_declared: bool,
     amd: Vec<Card>,
     nvidia: OnceCell<Nvidia>,
 }
@@ -60,6 +62,7 @@ impl Host {
             timeout: settings.timeout,
             vendor: named.map(|name| if name.to_lowercase().starts_with("amd") { Vendor::Amd } else { Vendor::Nvidia }),
             nodes: numbered(&root.join("dev"), "nvidia").iter().filter(|(_, node)| may_open(node)).count(),
+            is_declared: settings.worker.addresses.contains_key(GPU),
             amd: amd::list_cards(&root),
             nvidia: OnceCell::new(),
         }
@@ -102,14 +105,27 @@ impl Host {
         addresses.iter().filter_map(uuid).collect()
     }
 
-    /// How to show these addresses to tasks. A driver that has not been asked yet is not waited for.
+    /// How to show these addresses to tasks.
     pub fn visibility(&self, addresses: &[Address]) -> Visibility {
         let vendor = self.vendor();
         let renumbered = matches!(self.nvidia.get(), Some(Ok(Some(found))) if found.renumbered);
         // An inherited list is in CUDA's own numbers already.
         let mut uuids = if renumbered && self.granted().is_none() { self.uuids(addresses) } else { BTreeMap::new() };
         uuids.retain(|address, uuid| !uuid.starts_with(&address.0));
-        Visibility { vendor, uuids }
+        Visibility { vendor, uuids, cards: self.lease_names(addresses) }
+    }
+
+    /// A plain address that was declared by hand has none. A pretend machine's cards are apart from the real host's.
+    fn lease_names(&self, addresses: &[Address]) -> BTreeMap<Address, String> {
+        let is_uuid = |address: &Address| ["GPU-", "MIG-"].iter().any(|kind| address.0.starts_with(kind));
+        let cards: Vec<Address> =
+            addresses.iter().filter(|address| !self.is_declared || is_uuid(address)).cloned().collect();
+        let mut uuids = self.uuids(&cards);
+        for address in cards.into_iter().filter(is_uuid) {
+            uuids.entry(address.clone()).or_insert(address.0);
+        }
+        let root = card::root();
+        uuids.into_iter().map(|(address, uuid)| (address, root.join(uuid).display().to_string())).collect()
     }
 
     /// The GPUs to which the environment confines this process, if it does.

@@ -1,6 +1,6 @@
 //! Carries out the machine's decisions with sockets, supervisors and files, and tells it what happened.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, OptionFuture};
@@ -9,16 +9,27 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Input, Machine, Output};
-use super::result_spool;
 use super::setup::Setup;
 use super::shipping::{self, Shipping};
 use super::supervisor::{FromSupervisor, ToSupervisor};
 use super::supervisors::{self, Supervisors};
+use super::{lease, result_spool};
 use crate::channel::{Inbox, Outbox};
-use crate::link::{FromExecutor, ToExecutor};
-use crate::model::{Error, Time};
+use crate::link::{FromExecutor, Terms, ToExecutor};
+use crate::model::{Address, Error, GPU, Run, Time};
+use crate::process;
+
+/// How often an executor looks for other cores' leases on its cards.
+const LEASE_INTERVAL: Duration = Duration::from_millis(250);
 
 type Link = (Inbox<ToExecutor>, Outbox<FromExecutor>);
+
+/// The executor's cards that are known by a UUID, and what the core was last told of other cores' leases on them.
+struct Leases {
+    terms: Terms,
+    gpus: Vec<Address>,
+    reported: Option<BTreeMap<Address, String>>,
+}
 
 struct Driver {
     machine: Machine,
@@ -33,11 +44,14 @@ struct Driver {
     shipping: Option<Shipping>,
     /// For what other threads have to tell the core.
     reports: UnboundedSender<FromExecutor>,
+    leases: Option<Leases>,
     ticked: Instant,
 }
 
 /// Runs until the core dismisses the executor, a signal ends it, or it is idle with the core long gone.
 pub async fn serve(setup: Setup) -> Result<(), Error> {
+    process::reset_limits();
+    process::signals::block_only(&[]);
     let listen = |kind: SignalKind| signal(kind).map_err(Error::failed);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let (_survives_hangups, mut children) = (listen(SignalKind::hangup())?, listen(SignalKind::child())?);
@@ -52,6 +66,7 @@ pub async fn serve(setup: Setup) -> Result<(), Error> {
         shipping: setup.remote_logs().map(Shipping::new),
         setup,
         reports,
+        leases: None,
         ticked: Instant::now(),
     };
     loop {
@@ -69,13 +84,15 @@ pub async fn serve(setup: Setup) -> Result<(), Error> {
                     driver.inputs.push_back(Input::Ended(end));
                     driver.ship();
                 }
+                FromSupervisor::Declined(run, why) => driver.declined(run, why),
+                FromSupervisor::Ready => {}
                 FromSupervisor::Wrote => driver.ship(),
                 FromSupervisor::Fed => driver.report(FromExecutor::Fed(task)),
             },
             Some(report) = all_reports.recv() => driver.report(report),
             _ = children.recv() => supervisors::reap(),
-            _ = terminate.recv() => driver.inputs.push_back(Input::Terminate("it was sent SIGTERM".into())),
-            _ = interrupt.recv() => driver.inputs.push_back(Input::Terminate("it was sent SIGINT".into())),
+            _ = terminate.recv() => driver.terminate("it was sent SIGTERM"),
+            _ = interrupt.recv() => driver.terminate("it was sent SIGINT"),
             () = sleep_until(next_tick) => driver.tick(),
         }
         if let Some(outcome) = driver.run_machine() {
@@ -106,7 +123,7 @@ impl Driver {
                             shipping.follow(&run);
                         }
                         if let Err(error) = self.supervisors.start(launch) {
-                            self.inputs.push_back(Input::Declined(run, format!("no supervisor could start: {error}")));
+                            self.declined(run, format!("no supervisor could start: {error}"));
                         }
                     }
                     Output::Stop(task) => self.supervisors.send(task, ToSupervisor::Stop),
@@ -124,10 +141,33 @@ impl Driver {
                 }
             }
             if is_welcome {
+                self.report_leases();
                 self.ship();
             }
         }
         None
+    }
+
+    fn terminate(&mut self, why: &str) {
+        self.supervisors.shut_down(why);
+        self.inputs.push_back(Input::Terminate(why.into()));
+    }
+
+    fn declined(&mut self, run: Run, why: String) {
+        if let Some(shipping) = &mut self.shipping {
+            shipping.remove(&run);
+        }
+        // A lease may be the reason, and the core should know of it before it places the task again.
+        self.report_leases();
+        self.inputs.push_back(Input::Declined(run, why));
+    }
+
+    fn report_leases(&mut self) {
+        let Some(leases) = &mut self.leases else { return };
+        let held = lease::held_by_others(&leases.terms, &leases.gpus);
+        if leases.reported.replace(held.clone()).as_ref() != Some(&held) {
+            self.report(FromExecutor::Leases(held));
+        }
     }
 
     fn send(&self, message: FromExecutor) {
@@ -166,7 +206,12 @@ impl Driver {
                 if let Some(shipping) = shipping {
                     shipping.resume(&welcome.shipped);
                 }
-                self.supervisors.configure(self.setup.welcomed(welcome, self.reports.clone()));
+                let settings = self.setup.welcomed(welcome, self.reports.clone());
+                let mut gpus = welcome.resources.get(GPU).cloned().unwrap_or_default();
+                gpus.retain(|gpu| settings.terms.visibility.cards.contains_key(gpu));
+                self.leases =
+                    (!gpus.is_empty()).then(|| Leases { terms: settings.terms.clone(), gpus, reported: None });
+                self.supervisors.configure(settings);
             }
             (ToExecutor::Flushed, Some(shipping)) => {
                 shipping.flushed();
@@ -181,13 +226,23 @@ impl Driver {
     fn ship(&mut self) {
         if let (Some(shipping), Some((_, core)), true) = (&mut self.shipping, &self.link, self.machine.is_registered())
         {
-            self.inputs.extend(shipping.ship(core).into_iter().map(Input::LogsShipped));
+            for (run, error) in shipping.ship(core) {
+                self.inputs.push_back(match error {
+                    None => Input::LogsShipped(run),
+                    Some(why) => Input::LogsLost(run, why),
+                });
+            }
         }
     }
 
     fn next_tick(&self) -> Instant {
         let is_shipping = self.shipping.as_ref().is_some_and(Shipping::is_following);
-        let own = self.ticked + if is_shipping { shipping::INTERVAL } else { supervisors::IDLE_TIMEOUT };
+        let own = self.ticked
+            + match (is_shipping, &self.leases) {
+                (true, _) => shipping::INTERVAL,
+                (false, Some(_)) => LEASE_INTERVAL,
+                (false, None) => supervisors::IDLE_TIMEOUT,
+            };
         let machines = self.machine.deadline().and_then(|time| self.epoch.checked_add(time.since(Time(0))));
         machines.map_or(own, |machines| machines.min(own))
     }
@@ -195,6 +250,7 @@ impl Driver {
     fn tick(&mut self) {
         self.ticked = Instant::now();
         self.supervisors.retire_idle();
+        self.report_leases();
         self.ship();
         self.inputs.push_back(Input::Tick);
     }

@@ -41,6 +41,8 @@ pub enum Input {
     /// The run could not be started, through no fault of its task.
     Declined(Run, String),
     LogsShipped(Run),
+    /// In place of `LogsShipped`: some of the output can't be shipped, for this reason.
+    LogsLost(Run, String),
     /// Answers [`Output::Spool`] with the results that are now on disk. A failed write needs no answer.
     Spooled(Vec<End>),
     /// A signal asks the executor to shut down. The text is the reason that its tasks' ends will give.
@@ -185,13 +187,8 @@ impl Machine {
                 }
                 self.decline(run, why);
             }
-            Input::LogsShipped(run) => {
-                if let Some(place) = self.unshipped.iter().position(|end| end.run.is(&run)) {
-                    let end = self.unshipped.remove(place);
-                    self.keep(end, now);
-                    self.report();
-                }
-            }
+            Input::LogsShipped(run) => self.shipped(&run, None, now),
+            Input::LogsLost(run, why) => self.shipped(&run, Some(why), now),
             Input::Spooled(mut results) => {
                 self.newest_spooled = results.pop();
                 if self.are_results_safe() {
@@ -335,6 +332,14 @@ impl Machine {
         }
     }
 
+    fn shipped(&mut self, run: &Run, log_error: Option<String>, now: Time) {
+        if let Some(place) = self.unshipped.iter().position(|end| end.run.is(run)) {
+            let end = self.unshipped.remove(place);
+            self.keep(End { log_error: end.log_error.or(log_error), ..end }, now);
+            self.report();
+        }
+    }
+
     fn keep(&mut self, end: End, now: Time) {
         self.unreported.push(Step::Ended(end.clone()));
         self.results.push_back(end);
@@ -442,3 +447,6 @@ impl Machine {
 fn beat_interval(heartbeat_timeout: Duration) -> Duration {
     (heartbeat_timeout / 4).max(Duration::from_millis(1))
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,9 +4,10 @@
 //! that it has. `machine` makes the decisions and `driver` carries them out. `run_client` is the executor's small
 //! sibling, which serves one `gpudeck run`.
 
+mod byte_lock;
 mod driver;
+mod lease;
 pub mod machine;
-mod relay;
 mod result_spool;
 pub mod run_client;
 mod setup;

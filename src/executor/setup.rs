@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::machine::{FIRST_CONTACT, Location};
-use super::supervisor::Mode;
+use super::supervisor::{Mode, folder_id};
+use super::supervisors::Settings;
 use crate::config::{Config, Home};
 use crate::device::{self, Found, Telemetry};
 use crate::link::{Briefing, Findings, FromExecutor, Hello, Terms, Welcome};
@@ -185,17 +186,18 @@ impl Setup {
     }
 
     /// Returns what its supervisors are told with each task.
-    pub(super) fn welcomed(&mut self, welcome: &Welcome, reports: UnboundedSender<FromExecutor>) -> (Terms, Mode) {
+    pub(super) fn welcomed(&mut self, welcome: &Welcome, reports: UnboundedSender<FromExecutor>) -> Settings {
         self.holder = Some(welcome.terms.holder.clone());
         let host = match &mut self.place {
             Place::Local(home) => {
-                return (welcome.terms.clone(), Mode::Logged { folder: home.logs(), container: false });
+                let mode = Mode::Logged { folder: home.logs(), container: false };
+                return Settings { terms: welcome.terms.clone(), mode, state: folder_id(&home.state) };
             }
             Place::Remote(host) => host,
         };
         tracing::info!("registered as executor {}, with {:?}", welcome.terms.executor, welcome.resources);
         let gpus = welcome.resources.get(GPU).cloned().unwrap_or_default();
-        let prefix = welcome.terms.holder.rsplit_once('-').unwrap_or_default().0.to_owned();
+        let prefix = welcome.terms.core().to_owned();
         // Started anew for each link, so that a restarted core gets a reading at once.
         host.telemetry = Some(Telemetry::start(
             gpus,
@@ -205,6 +207,7 @@ impl Setup {
             move |readings| _ = reports.send(FromExecutor::Readings(readings)),
         ));
         let terms = Terms { visibility: host.found.visibility.clone(), ..welcome.terms.clone() };
-        (terms, Mode::Logged { folder: host.logs.path().into(), container: host.flags.container })
+        let mode = Mode::Logged { folder: host.logs.path().into(), container: host.flags.container };
+        Settings { terms, mode, state: None }
     }
 }

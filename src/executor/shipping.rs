@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -55,18 +55,21 @@ impl Shipping {
     }
 
     /// Sends a piece of each log, unless the last round is still in flight. Returns the ended runs that had nothing
-    /// left to send.
-    pub fn ship(&mut self, core: &Outbox<FromExecutor>) -> Vec<Run> {
+    /// left to send, each with the reason if some of its output could not be read.
+    pub fn ship(&mut self, core: &Outbox<FromExecutor>) -> Vec<(Run, Option<String>)> {
         if self.in_flight {
             return Vec::new();
         }
-        let mut unfinished = Vec::new();
+        let (mut unfinished, mut errors) = (Vec::new(), BTreeMap::new());
         for (&log, sent) in &mut self.sent {
             let mut piece = Vec::new();
-            // A task that has printed nothing has no file.
-            let _ = File::open(self.folder.join(log.file())).and_then(|mut file| {
+            let read = File::open(self.folder.join(log.file())).and_then(|mut file| {
                 file.seek(SeekFrom::Start(*sent)).and_then(|_| file.take(PIECE).read_to_end(&mut piece))
             });
+            // A task that has printed nothing has no file.
+            if let Some(error) = read.err().filter(|error| error.kind() != ErrorKind::NotFound || *sent > 0) {
+                errors.insert(log.task, format!("the executor could not read its copy: {error}"));
+            }
             let size = piece.len() as u64;
             if size > 0 {
                 core.send(FromExecutor::Output { log, offset: *sent, bytes: Blob(piece) });
@@ -78,10 +81,11 @@ impl Shipping {
         if self.in_flight {
             core.send(FromExecutor::Flush);
         }
-        self.ended.extract_if(.., |run| !run.logs().any(|log| unfinished.contains(&log))).collect()
+        let shipped = self.ended.extract_if(.., |run| !run.logs().any(|log| unfinished.contains(&log)));
+        shipped.map(|run| (run.clone(), errors.remove(&run.task))).collect()
     }
 
-    /// The core has stored the result, so the copies here can go.
+    /// The core has stored the result, or the run never started, so the copies here can go.
     pub fn remove(&mut self, run: &Run) {
         for log in run.logs() {
             self.sent.remove(&log);

@@ -13,7 +13,7 @@ use super::supervisor::{FromSupervisor, Mode, Order, ToSupervisor};
 use crate::channel::{self, Outbox};
 use crate::link::{Cause, End, Launch, Terms};
 use crate::model::{Run, TaskId};
-use crate::process::{self, GUARD, Table, Termination};
+use crate::process::{self, GUARD, Termination, cgroup, tree};
 
 /// How long a supervisor with no task is kept.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,6 +22,17 @@ struct Slot {
     supervisor: Outbox<ToSupervisor>,
     run: Option<Run>,
     since: Instant,
+    /// The supervisor has said its first word, so it may have started its task.
+    is_ready: bool,
+}
+
+/// What supervisors are told with each task.
+#[derive(Clone)]
+pub struct Settings {
+    pub terms: Terms,
+    pub mode: Mode,
+    /// As in `Order`.
+    pub state: Option<(u64, u64)>,
 }
 
 /// A slot's number, and its supervisor's message. `None` once the supervisor and its task's processes are gone.
@@ -32,7 +43,7 @@ pub struct Supervisors {
     spawned: u64,
     events: (UnboundedSender<Event>, UnboundedReceiver<Event>),
     /// Known from the first welcome on.
-    settings: Option<(Terms, Mode)>,
+    settings: Option<Settings>,
 }
 
 pub fn reap() {
@@ -43,21 +54,22 @@ impl Supervisors {
     /// The executor is a subreaper too, so a killed supervisor's orphans come to it.
     pub fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
+        cgroup::remove_stale();
         Ok(Self { slots: BTreeMap::new(), spawned: 0, events: unbounded_channel(), settings: None })
     }
 
-    pub fn configure(&mut self, settings: (Terms, Mode)) {
+    pub fn configure(&mut self, settings: Settings) {
         self.settings = Some(settings);
     }
 
     pub fn start(&mut self, launch: Launch) -> io::Result<()> {
-        let (terms, mode) = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
+        let Settings { terms, mode, state } = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
         // The supervisor that has just finished is still warm in the CPU's caches.
         let idle = self.slots.iter().filter(|(_, slot)| slot.run.is_none()).max_by_key(|(_, slot)| slot.since);
         let number = idle.map(|(number, _)| *number).map_or_else(|| self.spawn(&terms), Ok)?;
         if let Some(slot) = self.slots.get_mut(&number) {
             (slot.run, slot.since) = (Some(launch.run.clone()), Instant::now());
-            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, mode }.into()));
+            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, mode, state }.into()));
         }
         Ok(())
     }
@@ -78,13 +90,20 @@ impl Supervisors {
             let _ = tokio::task::spawn_blocking(move || terminate_orphans(grace)).await;
             let _ = events.send((number, None));
         });
-        self.slots.insert(number, Slot { supervisor, run: None, since: Instant::now() });
+        self.slots.insert(number, Slot { supervisor, run: None, since: Instant::now(), is_ready: false });
         Ok(number)
     }
 
     pub fn send(&self, task: TaskId, message: ToSupervisor) {
         if let Some(slot) = self.slots.values().find(|slot| slot.run.as_ref().is_some_and(|run| run.task == task)) {
             slot.supervisor.send(message);
+        }
+    }
+
+    /// Each supervisor abandons its task, also one that has only just ended of a SIGTERM of its own.
+    pub fn shut_down(&self, why: &str) {
+        for slot in self.slots.values() {
+            slot.supervisor.send(ToSupervisor::Shutdown(why.into()));
         }
     }
 
@@ -102,18 +121,24 @@ impl Supervisors {
         let Some(message) = message else {
             let slot = self.slots.remove(&number)?;
             let (run, lasted_ms) = (slot.run?, slot.since.elapsed().as_millis() as u64);
-            let cause = Cause::Abandoned("the task's supervisor was killed".into());
-            let end = End { run, lasted_ms, code: 128 + libc::SIGKILL, cause, log_error: None };
-            return Some((end.run.task, FromSupervisor::Ended(end)));
+            if !slot.is_ready {
+                return Some((run.task, FromSupervisor::Declined(run, "its supervisor died as it started".into())));
+            }
+            let why = "the task's supervisor was killed";
+            let (cause, log_error) = (Cause::Abandoned(why.into()), Some(why.into()));
+            return Some((
+                run.task,
+                FromSupervisor::Ended(End { run, lasted_ms, code: 128 + libc::SIGKILL, cause, log_error }),
+            ));
         };
         let slot = self.slots.get_mut(&number)?;
+        slot.is_ready = true;
         let task = slot.run.as_ref()?.task;
-        if let FromSupervisor::Ended(end) = &message {
-            (slot.run, slot.since) = (None, Instant::now());
+        match &message {
             // A supervisor that abandons its task is exiting.
-            if matches!(end.cause, Cause::Abandoned(_)) {
-                self.slots.remove(&number);
-            }
+            FromSupervisor::Ended(End { cause: Cause::Abandoned(_), .. }) => drop(self.slots.remove(&number)),
+            FromSupervisor::Ended(_) | FromSupervisor::Declined(..) => (slot.run, slot.since) = (None, Instant::now()),
+            FromSupervisor::Ready | FromSupervisor::Wrote | FromSupervisor::Fed => {}
         }
         Some((task, message))
     }
@@ -131,6 +156,11 @@ fn terminate_orphans(grace: Duration) {
         std::fs::metadata(format!("/proc/{pid}/exe")).map(|file| std::os::unix::fs::MetadataExt::ino(&file)).ok()
     };
     let is_supervisor =
-        |pid: i32| program(&pid.to_string()) == program("self") && process::variable(pid, process::HOLDER).is_none();
-    Termination::new(grace).finish(|| Table::read().descendants(is_supervisor));
+        |pid: i32| program(&pid.to_string()) == program("self") && process::variable(pid, GUARD).is_some();
+    Termination::new(grace, None).finish(|| {
+        let mut orphans = tree::children(std::process::id() as i32);
+        orphans.retain(|child| !is_supervisor(child.pid));
+        tree::with_descendants(orphans)
+    });
+    cgroup::remove_stale();
 }

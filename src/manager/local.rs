@@ -9,6 +9,7 @@ use std::process::Child;
 use std::time::Duration;
 
 use super::{AllocationReport, AllocationState, AskError, Context, Manager};
+use crate::model::visibility::{CUDA, HIP, ROCR};
 use crate::model::{ExecutorId, Promise, Shape};
 use crate::process::{self, GUARD, Signal, Termination};
 
@@ -47,6 +48,10 @@ impl Manager for Local {
             .arg(&self.state)
             .env(GUARD, self.context.name(id))
             .current_dir("/");
+        // The core chooses a local executor's devices.
+        for name in [CUDA, ROCR, HIP] {
+            command.env_remove(name);
+        }
         let child = command.spawn().map_err(|error| AskError::Refused(format!("cannot start an executor: {error}")))?;
         self.children.insert(id, child);
         Ok(())
@@ -59,7 +64,9 @@ impl Manager for Local {
         }
         let name = self.context.name(id);
         let leader = process::by_holder(&name).remove(&name).and_then(|processes| processes.leader);
-        leader.iter().for_each(|leader| process::signal(leader, Signal::KILL));
+        if let Some(leader) = leader {
+            process::signal(&leader, Signal::KILL);
+        }
         Ok(())
     }
 
@@ -74,14 +81,20 @@ impl Manager for Local {
                 }),
             );
         }
-        for (name, processes) in process::by_holder(&self.context.prefix) {
+        for (name, processes) in process::by_holder(&format!("{}-", self.context.prefix)) {
             let Some(id) = self.context.id_in(&name) else { continue };
             if !processes.guarded {
-                self.terminations.entry(id).or_insert_with(|| Termination::new(self.grace)).advance(|| processes.tasks);
+                self.terminations
+                    .entry(id)
+                    .or_insert_with(|| Termination::new(self.grace, None))
+                    .advance(&processes.tasks);
             }
             states.insert(id, AllocationState::Granted);
         }
         let lives = |id: &ExecutorId| states.get(id) == Some(&AllocationState::Granted);
+        if self.children.keys().chain(self.terminations.keys()).any(|id| !lives(id)) {
+            process::cgroup::remove_stale();
+        }
         self.children.retain(|id, _| lives(id));
         self.terminations.retain(|id, _| lives(id));
         Ok(states.into_iter().map(|(id, standing)| AllocationReport { id, origin: "local".into(), standing }).collect())

@@ -25,6 +25,8 @@ pub struct Visibility {
     #[serde(rename = "vendor")] pub vendor: Vendor,
     /// The UUID to give in place of an address, on a host where CUDA's numbers differ from the driver's.
     #[serde(rename = "uuids")] pub uuids: BTreeMap<Address, String>,
+    /// The name under which each card that is known by a UUID is leased for the whole host.
+    #[serde(rename = "cards", default)] pub cards: BTreeMap<Address, String>,
 }
 
 impl Visibility {

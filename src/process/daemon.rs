@@ -6,7 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::{GUARD, HOLDER, TASK};
+use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
+
+use super::marks::{GUARD, HOLDER, TASK};
+use super::signals;
+
+/// The soft limits that Linux starts with, where they are below the hard ones.
+pub const USUAL_LIMITS: [(Resource, u64); 3] =
+    [(Resource::Nofile, 1024), (Resource::Stack, 8 << 20), (Resource::Core, 0)];
 
 /// This very build, even if its file has since been replaced by an upgrade.
 pub fn myself() -> Command {
@@ -34,21 +41,62 @@ pub fn take_name(name: &str) {
     let _ = std::fs::write("/proc/self/comm", name);
 }
 
-/// `myself`, in a session of its own, and holding none of its starter's open files.
+/// Replaces the soft limits that this process inherited with those that suit a daemon. Safe between fork and exec.
+pub fn reset_limits() {
+    use Resource::*;
+    let all =
+        [Cpu, Fsize, Data, Stack, Core, Rss, Nproc, Nofile, Memlock, As, Sigpending, Msgqueue, Nice, Rtprio, Rttime];
+    for resource in all {
+        let maximum = getrlimit(resource).maximum;
+        let current = match USUAL_LIMITS.iter().find(|(usual, _)| *usual == resource && resource != Nofile) {
+            Some(&(_, usual)) => Some(usual.min(maximum.unwrap_or(u64::MAX))),
+            None => maximum,
+        };
+        let _ = setrlimit(resource, Rlimit { current, maximum });
+    }
+}
+
+/// The numbers of this process's open files, but for the standard three.
+fn open_files() -> Vec<i32> {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&descriptor| descriptor > 2).collect()
+}
+
+/// Lets go of the files that this process was started with, so that no reader of its output waits for it.
+pub fn close_inherited_files() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null)).and(rustix::stdio::dup2_stderr(&null))?;
+    for descriptor in open_files() {
+        // SAFETY: every file that this program opens is closed on exec, so nothing in it owns any other.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+                libc::close(descriptor);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `myself`, in a session of its own, with none of its starter's open files, soft limits, CPU affinity or signal
+/// state. Only a privileged process can also get back the usual niceness.
 pub fn detached() -> Command {
     let mut command = myself();
-    let inherited: Vec<i32> = (std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten())
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&descriptor| descriptor > 2)
-        .collect();
-    let leave = move || {
+    let inherited = open_files();
+    let detach = move || {
         for &descriptor in &inherited {
             // SAFETY: this sets a flag by number, and fails harmlessly for one that is closed.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
+        reset_limits();
+        signals::ignore_only(&[]);
+        signals::block_only(&[]);
+        let _ = setpriority_process(None, 0);
+        let every_cpu = [u8::MAX; 1024];
+        // SAFETY: the kernel reads no more than the given size, and leaves out the CPUs that it doesn't allow.
+        unsafe { libc::sched_setaffinity(0, every_cpu.len(), every_cpu.as_ptr().cast()) };
         Ok(rustix::process::setsid().map(drop)?)
     };
     // SAFETY: between fork and exec it makes only system calls, and allocates nothing.
-    unsafe { command.pre_exec(leave) };
+    unsafe { command.pre_exec(detach) };
     command
 }

@@ -1,14 +1,22 @@
-//! Marks in the environment, by which a holder's processes are found when no parent of theirs is left.
+//! Finding a holder's processes when no parent of theirs is left. A holder is an executor or a `run`.
+//!
+//! A process is the holder's if it is in one of the holder's cgroups, or carries the holder's mark in its limits or
+//! its environment, or descends from such a process.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Table, Termination, id_of, stat};
+use procfs::process::{LimitValue, Process, Stat};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::identity::id_of;
+use super::termination::Termination;
+use super::{cgroup, tree};
 use crate::model::ProcessId;
 
 /// On a task's processes: the executor or the `run` that started them.
 pub const HOLDER: &str = "GPUDECK_HOLDER";
-/// On an executor and its supervisors, which clear their own tasks' processes for as long as they live.
+/// On an executor and its supervisors, which end their own tasks' processes for as long as they live.
 pub const GUARD: &str = "GPUDECK_GUARD";
 pub const TASK: &str = "GPUDECK_TASK";
 
@@ -27,12 +35,30 @@ pub fn variable(pid: i32, name: &str) -> Option<String> {
     value(&environment(pid), name)
 }
 
-/// The task of the core with this prefix that a process, or its nearest marked ancestor, belongs to.
-pub fn task_of(pid: u32, prefix: &str) -> Option<String> {
-    std::iter::successors(stat(pid as i32), |child| stat(child.ppid)).take(64).find_map(|process| {
-        let environment = environment(process.pid);
-        value(&environment, HOLDER).filter(|holder| holder.starts_with(prefix)).and(value(&environment, TASK))
-    })
+/// A holder's name is a stem and a number. Its limit has these bits, from the stem, above the number's 32.
+fn stem_bits(stem: &str) -> u64 {
+    1 << 30 | u64::from(twox_hash::XxHash32::oneshot(0, stem.as_bytes()) >> 2)
+}
+
+fn split(holder: &str) -> (&str, u32) {
+    let stem = holder.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    (stem, holder[stem.len()..].parse().unwrap_or_default())
+}
+
+/// Marks this process and its later descendants, for where no cgroup can be had. The mark is a huge soft limit on
+/// file locks: Linux has not enforced that limit since 2.4, and it survives `env -i`, `setsid` and a changed title.
+pub fn mark_limit(holder: &str) {
+    let (stem, number) = split(holder);
+    let current = Some(stem_bits(stem) << 32 | u64::from(number));
+    // Under a lower hard limit, the mark in the environment is all that there is.
+    let _ = setrlimit(Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) });
+}
+
+fn holder_in_limit(pid: i32, stem: &str) -> Option<String> {
+    let LimitValue::Value(limit) = Process::new(pid).ok()?.limits().ok()?.max_file_locks.soft_limit else {
+        return None;
+    };
+    (limit >> 32 == stem_bits(stem)).then(|| format!("{stem}{}", limit as u32))
 }
 
 /// What is alive of one holder.
@@ -40,32 +66,45 @@ pub fn task_of(pid: u32, prefix: &str) -> Option<String> {
 pub struct HolderProcesses {
     /// The executor itself.
     pub leader: Option<ProcessId>,
+    /// The executor or one of its supervisors is alive.
     pub guarded: bool,
-    /// Marked processes and their descendants.
-    pub tasks: Vec<ProcessId>,
+    pub tasks: Vec<Stat>,
 }
 
-/// By holder, for each whose name starts with `prefix`.
-pub fn by_holder(prefix: &str) -> BTreeMap<String, HolderProcesses> {
-    let table = Table::read();
-    let (mut all, mut roots) = (BTreeMap::<String, HolderProcesses>::new(), BTreeMap::<String, Vec<_>>::new());
-    for process in table.0.values().flatten() {
+/// By holder, for each whose name is that of `like` but for the number at its end.
+pub fn by_holder(like: &str) -> BTreeMap<String, HolderProcesses> {
+    let stem = split(like).0;
+    let is_wanted = |holder: &String| split(holder).0 == stem;
+    let mut all = BTreeMap::<String, HolderProcesses>::new();
+    // A process that is not ours to signal could never be cleared.
+    let is_ours = |process: &Stat| {
+        rustix::process::Pid::from_raw(process.pid).is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+    };
+    for process in tree::all().filter(is_ours) {
         let environment = environment(process.pid);
-        let mark = |name: &str| value(&environment, name).filter(|holder| holder.starts_with(prefix));
-        if let Some(holder) = mark(GUARD) {
+        if let Some(holder) = value(&environment, GUARD).filter(is_wanted) {
             let processes = all.entry(holder).or_default();
             processes.guarded = true;
-            processes.leader = processes.leader.take().or((process.pid == process.session).then(|| id_of(process)));
-        } else if let Some(holder) = mark(HOLDER) {
-            roots.entry(holder).or_default().push(process);
+            if process.pid == process.session {
+                processes.leader.get_or_insert(id_of(&process));
+            }
+            continue;
+        }
+        let holder = (value(&environment, HOLDER).filter(is_wanted))
+            .or_else(|| cgroup::holders(process.pid).into_iter().rfind(is_wanted))
+            .or_else(|| holder_in_limit(process.pid, stem));
+        if let Some(holder) = holder {
+            all.entry(holder).or_default().tasks.push(process);
         }
     }
-    roots.into_iter().for_each(|(holder, roots)| all.entry(holder).or_default().tasks = table.trees(roots));
+    for processes in all.values_mut() {
+        processes.tasks = tree::with_descendants(std::mem::take(&mut processes.tasks));
+    }
     all
 }
 
-/// Blocks until no process with this holder's mark is left.
+/// Blocks until none of this holder's processes is left.
 pub fn sweep(holder: &str, grace: Duration) {
-    Termination::new(grace)
-        .finish(|| by_holder(holder).remove(holder).map(|processes| processes.tasks).unwrap_or_default());
+    Termination::new(grace, None).finish(|| by_holder(holder).remove(holder).unwrap_or_default().tasks);
+    cgroup::remove_stale();
 }

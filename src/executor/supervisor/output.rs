@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Access, access, fstat};
 use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::{FromSupervisor, Mode, Order};
+use super::protocol::{FromSupervisor, Mode, Order};
 use crate::link::{Input, Relay};
 use crate::model::{LogId, Stream};
 
@@ -39,6 +40,7 @@ pub struct Streams {
     /// Where a relayed task's input goes, and what is still to go there.
     feed: Option<File>,
     unfed: Vec<u8>,
+    input_inode: Option<u64>,
     relay: Option<Input>,
     error: Option<String>,
     /// Holds the task's ends open, so that only its exit wakes the supervisor.
@@ -54,11 +56,16 @@ impl Streams {
         let mut streams = Self { relay: order.launch.relay, ..Self::default() };
         let folder = match &order.mode {
             Mode::Logged { folder, .. } => folder,
-            Mode::Caller { group } => {
+            Mode::Attached { group } => {
                 command.process_group(*group);
                 return Ok(streams);
             }
         };
+        // Logs are made at their first byte, so this is the last moment at which the task can be spared.
+        if access(folder.join("."), Access::WRITE_OK).is_err() {
+            let made = DirBuilder::new().mode(0o700).create(folder);
+            made.map_err(|_| io::Error::other(format!("the log folder {} can't be written", folder.display())))?;
+        }
         let run = &order.launch.run;
         let mut capture = |from: OwnedFd, stream: Stream| -> io::Result<()> {
             ioctl_fionbio(&from, true)?;
@@ -90,10 +97,16 @@ impl Streams {
         if order.launch.relay.is_some() {
             let (reader, writer) = io::pipe()?;
             ioctl_fionbio(&writer, true)?;
+            streams.input_inode = Some(fstat(&reader)?.st_ino);
             command.stdin(reader);
             streams.feed = Some(OwnedFd::from(writer).into());
         }
         Ok(streams)
+    }
+
+    /// The inode of the task's standard input, where that may be a pipe.
+    pub fn input_inode(&self) -> Option<u64> {
+        self.input_inode.or_else(|| fstat(rustix::stdio::stdin()).ok().map(|input| input.st_ino))
     }
 
     pub fn holding(self, command: Command) -> Self {

@@ -13,11 +13,11 @@ use rustix::process::Pid;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::attributes::Changes;
 use super::environment::Environment;
 use super::output::Streams;
-use super::{Mode, Order};
-use crate::api::{OsText, Program};
-use crate::link::TOKEN_VARIABLE;
+use super::protocol::{Mode, Order};
+use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::model::{Address, GPU};
 use crate::process::{GUARD, HOLDER, TASK};
 
@@ -26,63 +26,91 @@ const NOT_FOUND: i32 = 127;
 const NOT_RUNNABLE: i32 = 126;
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-fn unfit(error: impl std::fmt::Display) -> (i32, String) {
-    (NOT_RUNNABLE, format!("cannot start: {error}"))
+pub enum StartError {
+    /// The task's own fault, with the exit code that a shell would give.
+    Task { code: i32, why: String },
+    /// The executor is short of files, memory or processes, or has no place for logs.
+    Executor(String),
 }
 
-/// A program, with the part of its environment that all of its tasks share.
+fn unfit(error: impl std::fmt::Display) -> StartError {
+    StartError::Task { code: NOT_RUNNABLE, why: format!("cannot start: {error}") }
+}
+
+/// A program, with what all of its tasks share.
 pub struct Prepared {
-    text: Arc<RawValue>,
+    /// `None` for the one program of a `run`.
+    text: Option<Arc<RawValue>>,
     program: Program,
     environment: Environment,
+    changes: Changes,
 }
 
 impl Prepared {
-    pub fn new(text: Arc<RawValue>, container: bool) -> Result<Self, (i32, String)> {
-        let mut program: Program = serde_json::from_str(text.get()).map_err(unfit)?;
-        if container {
-            (program.directory, program.inherited) = (None, Vec::new());
+    pub fn attached(mut program: Program) -> Self {
+        let environment = Environment::new(program.inherited.drain(..).chain(program.env.drain(..)));
+        let changes = Changes::signals_only(&program.attributes.take().unwrap_or_default());
+        Self { text: None, program, environment, changes }
+    }
+
+    fn logged(order: &Order) -> Result<Self, StartError> {
+        let mut program: Program = serde_json::from_str(order.launch.program.get()).map_err(unfit)?;
+        if matches!(order.mode, Mode::Logged { container: true, .. }) {
+            (program.directory, program.inherited, program.attributes) = (None, Vec::new(), None);
         }
-        let local = std::env::vars_os().filter(|(name, _)| program.directory.is_none() && name != TOKEN_VARIABLE);
-        let local: Vec<OsText> = local.map(|(name, value)| OsText::variable(name, value)).collect();
+        // Into a pipe, Python would hold its prints back, and lose them when it is stopped.
+        let mut variables = vec![OsText::from("PYTHONUNBUFFERED=1")];
+        if program.directory.is_none() {
+            let own = std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
+            variables.extend(own.map(|(name, value)| OsText::variable(name, value)));
+        }
         let environment =
-            Environment::new(local.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)));
-        Ok(Self { text, program, environment })
+            Environment::new(variables.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)));
+        let changes = Changes::prepare(&program.attributes.take().unwrap_or_default(), order.state.is_some());
+        Ok(Self { text: Some(order.launch.program.clone()), program, environment, changes })
     }
 }
 
-/// The child and what carries its input and output, or an exit code and the reason. `last` saves
-/// preparing the same program for each of a job's tasks.
-pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Streams), (i32, String)> {
-    let container = matches!(order.mode, Mode::Logged { container: true, .. });
-    let prepare = || Prepared::new(order.launch.program.clone(), container);
-    let same = last.take().filter(|last| last.text.get() == order.launch.program.get());
-    let Prepared { program, environment, .. } = &*last.insert(same.map_or_else(prepare, Ok)?);
+/// Returns the child and what carries its input and output. `last` is the program that was prepared last.
+pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Streams), StartError> {
+    let same =
+        last.take().filter(|last| last.text.as_ref().is_none_or(|text| text.get() == order.launch.program.get()));
+    let Prepared { program, environment, changes, .. } =
+        &*last.insert(same.map_or_else(|| Prepared::logged(order), Ok)?);
     let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
     let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
     let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
     let own = own_variables(order);
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
 
-    let launch = |file: &Path, script: Option<&Path>| -> io::Result<(Pid, Streams)> {
+    // The inner error is the kernel's refusal to run the file.
+    let launch = |file: &Path, script: Option<&Path>| -> Result<io::Result<(Pid, Streams)>, StartError> {
         let mut command = Command::new(file);
         command.arg0(name).args(script).args(rest);
         // The caller of `run` is there already, even if the folder has since lost its name.
         if matches!(order.mode, Mode::Logged { .. }) {
             command.current_dir(directory);
         }
-        let streams = Streams::attach(&mut command, order)?;
-        let child = Pid::from_child(&environment.spawn(&mut command, &own)?);
-        Ok((child, streams.holding(command)))
+        let streams = Streams::attach(&mut command, order).map_err(|error| StartError::Executor(error.to_string()))?;
+        changes.apply_to(&mut command);
+        Ok(environment.spawn(&mut command, &own).map(|child| (Pid::from_child(&child), streams.holding(command))))
     };
-    let started = locate(name, environment.get("PATH"), directory).and_then(|file| {
-        match launch(&file, None) {
+    let started = match locate(name, environment.get("PATH"), directory) {
+        Ok(file) => match launch(&file, None)? {
             // A script with no `#!` line, which a shell would run.
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => launch(Path::new("/bin/sh"), Some(&file)),
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => launch(Path::new("/bin/sh"), Some(&file))?,
             started => started,
-        }
-    });
-    started.map_err(|error| match error.kind() {
+        },
+        Err(error) => Err(error),
+    };
+    started.map_err(|error| explain(&error, name, directory))
+}
+
+fn explain(error: &io::Error, name: &OsStr, directory: &Path) -> StartError {
+    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN)) {
+        return StartError::Executor(format!("no process could be started: {error}"));
+    }
+    let (code, why) = match error.kind() {
         _ if !directory.is_dir() => {
             (NOT_RUNNABLE, format!("its directory {} does not exist here", directory.display()))
         }
@@ -91,7 +119,8 @@ pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Streams
         }
         ErrorKind::NotFound => (NOT_FOUND, format!("{}: command not found", name.display())),
         _ => (NOT_RUNNABLE, format!("{}: {error}", name.display())),
-    })
+    };
+    StartError::Task { code, why }
 }
 
 /// Looked up here, in the task's own `PATH`, so that the standard library can use `posix_spawn`.

@@ -2,9 +2,12 @@
 
 mod crashes;
 mod executors;
+mod inheritance;
+mod leases;
 mod life;
 mod limits;
 mod processes;
 mod run;
 mod state;
+mod stopping;
 mod tasks;

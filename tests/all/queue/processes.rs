@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Deck, gate, is_alive, signal};
+use crate::harness::{Deck, eventually, gate, is_alive, signal};
 
 /// Leaves four processes that try to stay: deaf to SIGTERM, in a session of its own, orphaned with
 /// an empty environment, and stopped.
@@ -96,4 +96,34 @@ fn a_task_that_kills_its_own_group_harms_no_other() {
     assert_eq!(deck.reaches("2.0", "failed")["exit_code"], 137);
     deck.write("go", "");
     assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
+}
+
+/// Only the core is left to find the brood, of which one has no parent, session or environment of the task's.
+fn kill_executor_and_supervisor(deck: &Deck) {
+    let both = [deck.pids("supervisor", 1)[0], executor(deck)];
+    for number in [Signal::STOP, Signal::KILL] {
+        for pid in both {
+            signal(pid, number);
+        }
+    }
+}
+
+#[test]
+fn sigkill_of_both_executor_and_supervisor_clears_the_whole_tree() {
+    leaves_nothing("", "exec env -i sleep 600", kill_executor_and_supervisor, "lost");
+}
+
+#[test]
+fn a_task_is_in_a_cgroup_that_is_removed_afterwards_or_else_has_a_mark_in_its_limits() {
+    let deck = Deck::started(1, "");
+    deck.sh("submit --wait cat /proc/self/cgroup /proc/self/limits").ok();
+    let seen = deck.sh("logs 1").ok();
+    let Some(parent) = gpudeck::process::cgroup::writable_parent() else {
+        let limit = seen.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().next());
+        return assert!(limit.unwrap().parse::<u64>().is_ok(), "{seen}");
+    };
+    let cgroup = parent.join(seen.split(['/', '\n']).rfind(|name| name.starts_with("gpudeck-")).unwrap());
+    assert!(cgroup.exists());
+    deck.sh("core stop").ok();
+    eventually("the cgroup's removal", || (!cgroup.exists()).then_some(()));
 }

@@ -149,3 +149,91 @@ fn it_works_in_a_sandbox_whose_process_group_is_led_from_outside() {
     };
     assert_eq!(sandboxed("$0 run printenv CUDA_VISIBLE_DEVICES; $0 core stop").unwrap().ok(), "0");
 }
+
+#[test]
+fn a_run_that_ends_just_after_a_restart_is_recorded() {
+    let deck = Deck::started(1, "");
+    let mut run = deck.command(["run", "sh", "-c", &format!("echo $$ > pid; {}", gate("go"))]).spawn().unwrap();
+    deck.pids("pid", 1);
+    deck.crash();
+    deck.sh("core start").ok();
+    deck.write("go", "");
+    assert!(run.wait().unwrap().success());
+    deck.reaches("1.0", "succeeded");
+}
+
+#[test]
+fn a_run_that_ends_while_the_core_is_frozen_returns_and_is_recorded_by_the_next() {
+    let deck = Deck::started(1, "");
+    let mut run = deck.command(["run", "sh", "-c", &format!("echo $$ > pid; {}", gate("go"))]).spawn().unwrap();
+    deck.pids("pid", 1);
+    let core = deck.core_pid();
+    signal(core, Signal::STOP);
+    deck.write("go", "");
+    assert!(run.wait().unwrap().success());
+    signal(core, Signal::KILL);
+    eventually("the core's end", || (!is_alive(core)).then_some(()));
+    deck.sh("core start").ok();
+    deck.reaches("1.0", "succeeded");
+}
+
+#[test]
+fn a_result_that_can_be_neither_reported_nor_spooled_is_kept_after_the_run_returns() {
+    let deck = Deck::started(1, "");
+    let script = format!("echo $$ > pid; {}; echo answer", gate("go"));
+    let run = deck.command(["run", "sh", "-c", &script]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    deck.pids("pid", 1);
+    deck.crash();
+    std::fs::remove_dir(deck.home.join("results")).unwrap();
+    deck.write("go", "");
+    assert_eq!(Ran::from(run.wait_with_output().unwrap()).ok(), "answer");
+    deck.sh("core start").ok();
+    deck.reaches("1.0", "succeeded");
+}
+
+#[test]
+fn a_suspended_run_holds_up_nothing_and_finishes_when_it_is_continued() {
+    let deck = Deck::started(1, "");
+    deck.submit("", &gate("go"));
+    let mut run = deck.command(["run", "sh", "-c", "exit 4"]).stderr(Stdio::null()).spawn().unwrap();
+    deck.reaches("2.0", "pending");
+    signal(run.id() as i32, Signal::STOP);
+    deck.submit("", "true");
+    deck.write("go", "");
+    deck.reaches("3.0", "succeeded");
+    signal(run.id() as i32, Signal::CONT);
+    assert_eq!(run.wait().unwrap().code(), Some(4));
+    assert_eq!(deck.reaches("2.0", "failed")["exit_code"], 4);
+}
+
+#[test]
+fn a_signal_ends_a_run_that_still_waits() {
+    let deck = Deck::started(1, "");
+    deck.submit("", &gate("never"));
+    let mut run = deck.command(["run", "true"]).stderr(Stdio::null()).spawn().unwrap();
+    deck.reaches("2.0", "pending");
+    signal(run.id() as i32, Signal::TERM);
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&run.wait().unwrap()), Some(libc::SIGTERM));
+    deck.reaches("2.0", "cancelled");
+}
+
+#[test]
+fn runs_inside_a_task_share_out_its_gpus() {
+    here_and_elsewhere(|deck| {
+        let step = format!("echo $CUDA_VISIBLE_DEVICES >> gpus; {}", gate("go"));
+        deck.write("step", step);
+        deck.submit("--gpus 2", &format!("for n in 1 2 3; do {BINARY} run sh step & done; wait"));
+        let mut gpus = deck.pids("gpus", 2);
+        gpus.sort();
+        assert_eq!(gpus, [0, 1]);
+        eventually("the third's wait", || deck.sh("logs 1 --stderr").ok().contains("other runs inside").then_some(()));
+        deck.write("go", "");
+        deck.reaches("1.0", "succeeded");
+        assert_eq!(deck.pids("gpus", 3).len(), 3);
+        let inner = |outer: &str, inner: &str| deck.sh(&format!("run --gpus {outer} {BINARY} run {inner} true"));
+        inner("1/2", "").ok();
+        inner("1", "--gpus 1/3").ok();
+        inner("0", "--gpus 2").ok();
+        inner("1", "--gpus 2").fails(125, "which holds 1 GPU, and needs 2 GPUs");
+    });
+}

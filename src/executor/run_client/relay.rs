@@ -24,18 +24,18 @@ pub fn size() -> Option<Relay> {
     tcgetwinsize(std::io::stdout()).ok().map(|size| Relay::Resize { rows: size.ws_row, columns: size.ws_col })
 }
 
-pub struct Elsewhere {
+pub struct RemoteCommand {
     client: Client,
     task: TaskId,
     shown: [u64; 2],
     input: mpsc::Receiver<Vec<u8>>,
     /// The command has taken all input so far.
-    hungry: bool,
+    wants_input: bool,
     /// The terminal's own settings, while the other host's terminal does its work.
     cooked: Option<Termios>,
 }
 
-impl Elsewhere {
+impl RemoteCommand {
     pub fn new(client: Client, task: TaskId, kind: Input) -> Self {
         let cooked = tcgetattr(std::io::stdin()).ok().filter(|_| kind != Input::Pipe);
         if let Some(mut raw) = cooked.clone() {
@@ -52,18 +52,18 @@ impl Elsewhere {
                 }
             }
         });
-        Self { client, task, shown: [0; 2], input, hungry: true, cooked }
+        Self { client, task, shown: [0; 2], input, wants_input: true, cooked }
     }
 
     /// The next piece of input, once the last has been taken. Nothing is lost if this is cancelled.
     pub async fn typed(&mut self) -> Option<Relay> {
-        let piece = if self.hungry { self.input.recv().await } else { None }?;
-        self.hungry = false;
+        let piece = if self.wants_input { self.input.recv().await } else { None }?;
+        self.wants_input = false;
         Some(Relay::Feed(Blob(piece)))
     }
 
     pub fn fed(&mut self) {
-        self.hungry = true;
+        self.wants_input = true;
     }
 
     /// Copies what is new in the logs. If the core is away, the next call goes on from here.
@@ -91,8 +91,10 @@ impl Elsewhere {
     }
 }
 
-impl Drop for Elsewhere {
+impl Drop for RemoteCommand {
     fn drop(&mut self) {
-        self.cooked.iter().for_each(|cooked| _ = tcsetattr(std::io::stdin(), OptionalActions::Now, cooked));
+        if let Some(cooked) = &self.cooked {
+            let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, cooked);
+        }
     }
 }
