@@ -163,13 +163,10 @@ async fn effective_settings(context: &Context) -> Result<Vec<SettingView>, Error
     }
     match async { context.client(Role::Viewer)?.settings().await }.await {
         Err(error) if error.code == Code::NoCore && context.connect.is_none() => Ok(context.config()?.listing()),
-        Ok(settings) if context.connect.is_none() && context.home.has_newer_config_than_core() => {
-            out::note(
-                "gpudeck: config.toml is newer than the running core, whose settings these are; see `gpudeck core restart`",
-            );
-            Ok(settings)
+        settings => {
+            context.warn_if_settings_edited().await;
+            settings
         }
-        settings => settings,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::spark::SparkArgs;
+use super::survival::Expectation;
 use super::{Context, Outcome, launch, snapshot};
 use crate::model::Role;
 use crate::source::Source;
@@ -28,7 +29,7 @@ pub async fn open(args: ConsoleArgs, spark: SparkArgs, context: &Context) -> Out
             // A wrong address or token is better said now than shown as a stale screen.
             context.client(Role::Viewer)?.status().await?;
         } else {
-            launch::ensure(context).await?;
+            launch::ensure(context, Expectation::LastsForThisCommand, &[]).await?;
         }
     }
     show(spark.or_core(args.read_only, context).await?, args.read_only, context).await
@@ -40,7 +41,7 @@ pub async fn show(source: Arc<dyn Source>, read_only: bool, context: &Context) -
         return snapshot::print_text(&*source, context).await;
     }
     let terminal = Fallback::detect(|name| std::env::var(name).ok());
-    let mut options = Options::load(&context.config()?, &context.home, None, terminal)?;
+    let mut options = Options::load(&context.usable_config()?, &context.home, None, terminal)?;
     options.read_only = read_only;
     tui::run(source, options).await.map(|()| 0)
 }

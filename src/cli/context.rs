@@ -1,6 +1,6 @@
 //! What every command is given: its home, its settings and the way to its core.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,8 +10,9 @@ use crate::api::Command;
 use crate::config::{Config, Home, Sources, read_text};
 use crate::link::TOKEN_VARIABLE;
 use crate::model::check::Findings;
+use crate::model::text::some_of;
 use crate::model::{Error, ErrorKind, Role};
-use crate::server::token_file;
+use crate::server::{self, token_file};
 use crate::source::Source;
 use crate::source::core::Client;
 
@@ -67,24 +68,63 @@ impl Context {
         Config::load(&self.sources, &self.home)
     }
 
-    /// The settings that this command's flags give, without those of the home's `config.toml`.
+    /// As `config`, but a running core's file that has since been edited badly gives the values that are right.
+    pub fn usable_config(&self) -> Result<Config, Error> {
+        match self.config() {
+            Err(_) if self.core_has_older_files() => {
+                Config::load(&self.own_flags(), &self.home)?;
+                Ok(Config::examine(&self.sources, &self.home, &mut Findings::default()))
+            }
+            loaded => loaded,
+        }
+    }
+
+    /// This command's flags, without `config.toml` or any other file that the home's core was started with.
+    fn own_flags(&self) -> Sources {
+        let Sources { mut config, mut properties_file, conf } = self.sources.clone();
+        if self.connect.is_none() && (config.is_some() || properties_file.is_some()) {
+            let of_core = server::flags(&self.home).files(&self.home);
+            let is_the_cores = |file: &mut PathBuf| {
+                file.canonicalize()
+                    .is_ok_and(|file| of_core.iter().flat_map(|it| it.canonicalize()).any(|it| it == file))
+            };
+            config.take_if(is_the_cores);
+            properties_file.take_if(is_the_cores);
+        }
+        Sources { config: config.or(Some("/dev/null".into())), properties_file, conf }
+    }
+
+    /// The settings that this command's own flags give, which a running core must share.
     pub fn flag_settings(&self) -> Result<BTreeMap<String, String>, Error> {
         if self.sources == Sources::default() {
             return Ok(BTreeMap::new());
         }
-        self.config()?;
-        let alone =
-            Sources { config: self.sources.config.clone().or(Some("/dev/null".into())), ..self.sources.clone() };
-        Ok(Config::examine(&alone, &self.home, &mut Findings::default()).given())
+        self.usable_config()?;
+        Ok(Config::examine(&self.own_flags(), &self.home, &mut Findings::default()).given())
     }
 
-    /// The settings that a running core must share. It has read an unchanged `config.toml` already,
-    /// and its own flags may have overruled that.
-    pub fn required_settings(&self) -> Result<BTreeMap<String, String>, Error> {
-        if self.connect.is_none() && self.home.has_newer_config_than_core() {
-            return Ok(self.config()?.given());
+    fn core_has_older_files(&self) -> bool {
+        self.connect.is_none()
+            && self.sources.files(&self.home).iter().any(|file| self.home.is_newer_than_core(file))
+            && self.home.socket_file().exists()
+    }
+
+    /// Says so if a restart would give the home's core other settings, or would be refused.
+    pub async fn warn_if_settings_edited(&self) {
+        if !self.core_has_older_files() {
+            return;
         }
-        self.flag_settings()
+        let Ok(core) = async { self.client(Role::Viewer)?.status().await }.await else { return };
+        let change = match Config::load(&server::flags(&self.home), &self.home).map(|config| config.given()) {
+            Ok(edited) if edited == core.settings => return,
+            Ok(edited) => {
+                let mut keys: BTreeSet<&String> = edited.keys().chain(core.settings.keys()).collect();
+                keys.retain(|&key| edited.get(key) != core.settings.get(key));
+                format!("`gpudeck core restart` applies the new {}", some_of(keys.into_iter()))
+            }
+            Err(error) => format!("the edited ones would be refused: {error}"),
+        };
+        out::note(format_args!("gpudeck: the running core has the older settings; {change}"));
     }
 
     /// Starts nothing. `role` picks the token of this home's own core, if no other is given.

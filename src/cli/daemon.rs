@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 
 use super::launch::{self, Lifetime};
 use super::out::{self, Format};
+use super::survival::{self, Expectation};
 use super::{Context, Outcome};
 use crate::api::{Command, Status};
 use crate::config::read_text;
@@ -28,6 +29,8 @@ pub enum CoreAction {
         foreground: bool,
         #[arg(long, hide = true, requires = "foreground")]
         lifetime: Option<Lifetime>,
+        #[command(flatten)]
+        here: HereFlag,
     },
     /// Stop the core and its executors. Waiting tasks stay queued for the next core
     #[command(after_help = "Examples:
@@ -42,7 +45,10 @@ pub enum CoreAction {
     #[command(after_help = "Examples:
   gpudeck core restart    with config.toml as it is now, and the flags that the core had
   gpudeck core restart --conf executor.resource.gpu.amount=2    on top of those")]
-    Restart,
+    Restart {
+        #[command(flatten)]
+        here: HereFlag,
+    },
     /// Show whether the core runs, and its totals
     #[command(after_help = "Examples:
   gpudeck core status    exits with 3 if no core runs
@@ -61,12 +67,25 @@ pub enum CoreAction {
     },
 }
 
+#[derive(Args)]
+pub struct HereFlag {
+    /// Even where the core will end with this task, Slurm job or login
+    #[arg(long)]
+    here: bool,
+}
+
+impl HereFlag {
+    fn expectation(&self) -> Expectation {
+        if self.here { Expectation::MayEndEarly } else { Expectation::Outlives }
+    }
+}
+
 pub async fn run(action: CoreAction, context: &Context) -> Outcome {
     match action {
-        CoreAction::Start { foreground: true, lifetime } => {
+        CoreAction::Start { foreground: true, lifetime, .. } => {
             launch::serve(context.on_this_host("core start")?, lifetime).await
         }
-        CoreAction::Start { .. } => start(context.on_this_host("core start")?).await,
+        CoreAction::Start { here, .. } => start(context.on_this_host("core start")?, here.expectation()).await,
         CoreAction::Stop { force } => {
             end(context, Command::Stop { force }).await?;
             if context.connect.is_none() && context.home.socket_file().exists() {
@@ -79,16 +98,17 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             out::note("the core has stopped");
             Ok(0)
         }
-        CoreAction::Restart => {
+        CoreAction::Restart { here } => {
             let mut context = context.on_this_host("core restart")?.with_home(context.home.clone());
             context.sources = context.sources.on_top_of(server::flags(&context.home));
             let context = &context;
+            survival::placement(here.expectation())?;
             // Settings that no core would accept must not take down the one that runs.
             crate::device::survey(&context.config()?)?;
             end(context, Command::Leave)
                 .await
                 .or_else(|error| if error.code == Code::NoCore { Ok(()) } else { Err(error) })?;
-            start(context).await
+            start(context, here.expectation()).await
         }
         CoreAction::Status { format } => {
             let status = context.client(Role::Viewer)?.status().await?;
@@ -102,8 +122,9 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
     }
 }
 
-async fn start(context: &Context) -> Outcome {
-    let status = launch::ensure(context).await?;
+async fn start(context: &Context, expectation: Expectation) -> Outcome {
+    let status = launch::ensure(context, expectation, &[]).await?;
+    context.warn_if_settings_edited().await;
     status.notices.iter().for_each(|notice| out::note(format_args!("gpudeck: {notice}")));
     if !status.ready {
         let log = context.home.core_log();

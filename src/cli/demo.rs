@@ -63,8 +63,9 @@ pub async fn run(_: DemoArgs, context: &Context) -> Outcome {
     let folder = folder.map_err(|error| Error::refused(format!("cannot make a folder for the demo: {error}")))?;
     let own = context.with_home(Home::at(folder.path()));
     std::fs::write(own.home.config_file(), SETTINGS).map_err(Error::failed)?;
-    let mut core =
-        launch::spawn(&own, Lifetime::Attached).await?.ok_or_else(|| Error::failed("the demo's folder is taken"))?;
+    let mut core = launch::spawn(&own, Lifetime::Attached, &[])
+        .await?
+        .ok_or_else(|| Error::failed("the demo's folder is taken"))?;
     let shown = async {
         let client = Client::local(&own.home)?;
         submit_round(&client).await?;

@@ -1,10 +1,13 @@
 //! Starting a core in the background, and serving as one.
 
-use std::fs::{self, File, OpenOptions};
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
@@ -12,27 +15,33 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::survival::{self, Expectation, Placement};
 use super::{Context, Outcome, out};
 use crate::api::{Status, limits};
 use crate::channel::{self, Inbox};
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, Sources};
 use crate::model::{Code, Error};
 use crate::source::core::Client;
 use crate::{process, server};
 
 /// How long a start waits for the first executors, and for another core that holds the lock.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a command that may not start a core waits for one that is restarting.
+const RESTART_TIME: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A log above this size is set aside when a core starts.
 const LOG_SIZE: u64 = 1 << 20;
 
 /// How long a background core lives.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Lifetime {
     /// The core outlives its starter.
     Detached,
     /// The core stops with its starter, and removes its folder.
     Attached,
+    /// As `Detached`, in a scope of the user's service manager.
+    Scoped,
 }
 
 /// What a background core tells its starter.
@@ -54,34 +63,44 @@ pub struct BackgroundCore {
     warnings: Vec<String>,
 }
 
-fn open_log(home: &Home) -> io::Result<File> {
+/// A core with no log, as on a full disk, can still show and stop tasks.
+fn open_log(home: &Home) -> Stdio {
     let path = home.core_log();
     if fs::metadata(&path).is_ok_and(|log| log.len() > LOG_SIZE) {
-        fs::rename(&path, path.with_extension("log.old"))?;
+        let _ = fs::rename(&path, path.with_extension("log.old"));
     }
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_or_else(|_| Stdio::null(), Stdio::from)
 }
 
-/// `None` if another core has the lock.
-pub async fn spawn(context: &Context, lifetime: Lifetime) -> Result<Option<BackgroundCore>, Error> {
-    let (home, sources) = (&context.home, &context.sources);
+fn core_arguments(sources: &Sources, lifetime: Lifetime) -> Vec<OsString> {
+    let mut arguments = Vec::from(["core", "start", "--foreground", "--lifetime", lifetime.into()].map(OsString::from));
+    for (flag, file) in [("--config", &sources.config), ("--properties-file", &sources.properties_file)] {
+        if let Some(file) = file {
+            arguments.extend([flag.into(), file.into()]);
+        }
+    }
+    arguments.extend(sources.conf.iter().map(|pair| format!("--conf={pair}").into()));
+    arguments
+}
+
+/// `None` if another core has the lock. The core doesn't inherit the `withheld` variables.
+pub async fn spawn(context: &Context, lifetime: Lifetime, withheld: &[&str]) -> Result<Option<BackgroundCore>, Error> {
+    let home = &context.home;
     home.private("")?;
     let mut command = process::detached();
-    let lifetime_name = if lifetime == Lifetime::Detached { "detached" } else { "attached" };
-    command.args(["core", "start", "--foreground", "--lifetime", lifetime_name]);
+    command.args(core_arguments(&context.sources, lifetime));
     if home.config == home.state {
         command.env(Home::VARIABLE, &home.state);
     }
-    for (flag, file) in [("--config", &sources.config), ("--properties-file", &sources.properties_file)] {
-        file.iter().for_each(|file| _ = command.arg(flag).arg(file));
+    for name in withheld {
+        command.env_remove(name);
     }
-    command.args(sources.conf.iter().map(|pair| format!("--conf={pair}")));
     let start = move || -> io::Result<(std::process::Child, tokio::net::UnixStream)> {
         // Dropped here, so that the socket closes if the core dies.
         let mut command = command;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        let process = command.stdin(OwnedFd::from(theirs)).stderr(open_log(home)?).spawn()?;
+        let process = command.stdin(OwnedFd::from(theirs)).stderr(open_log(home)).spawn()?;
         Ok((process, tokio::net::UnixStream::from_std(ours)?))
     };
     let (mut process, socket) =
@@ -102,7 +121,7 @@ pub async fn spawn(context: &Context, lifetime: Lifetime) -> Result<Option<Backg
 
 /// The status of this home's core, which is started if none runs, once it is ready. Its notices
 /// are those that the user has not just been told.
-pub async fn ensure(context: &Context) -> Result<Status, Error> {
+pub async fn ensure(context: &Context, expectation: Expectation, withheld: &[&str]) -> Result<Status, Error> {
     let (began, mut ours) = (Instant::now(), None::<BackgroundCore>);
     loop {
         let in_time = began.elapsed() < START_TIMEOUT;
@@ -110,13 +129,19 @@ pub async fn ensure(context: &Context) -> Result<Status, Error> {
             Ok(mut status) if status.ready || !in_time => {
                 match ours {
                     Some(core) => status.notices.retain(|notice| !core.warnings.contains(notice)),
-                    None => Config::from_pairs(&status.settings)?.conflicts(&context.required_settings()?)?,
+                    None => Config::from_pairs(&status.settings)?.conflicts(&context.flag_settings()?)?,
                 }
                 return Ok(status);
             }
             Ok(_) => {}
             Err(error) if in_time && error.code == Code::NoCore => {
-                ours = spawn(context, Lifetime::Detached).await?;
+                ours = match survival::placement(expectation) {
+                    Ok(Placement::Here) => spawn(context, Lifetime::Detached, withheld).await?,
+                    Ok(Placement::UserScope) => spawn(context, Lifetime::Scoped, withheld).await?,
+                    // A core that has left its socket behind may be restarting.
+                    Err(_) if began.elapsed() < RESTART_TIME && context.home.socket_file().exists() => None,
+                    Err(refusal) => return Err(refusal),
+                };
                 if ours.is_some() {
                     continue;
                 }
@@ -137,6 +162,13 @@ pub async fn ensure(context: &Context) -> Result<Status, Error> {
 
 /// Runs the core in this process until it is stopped. With a `lifetime`, standard input is the socket to its starter.
 pub async fn serve(context: &Context, lifetime: Option<Lifetime>) -> Outcome {
+    if lifetime == Some(Lifetime::Scoped) {
+        let mut scoped = Command::new("systemd-run");
+        scoped.args(["--user", "--scope", "--quiet", "--description=gpudeck core", "--"]);
+        scoped.arg(std::env::current_exe().map_err(Error::failed)?);
+        let error = scoped.args(core_arguments(&context.sources, Lifetime::Detached)).exec();
+        return Err(Error::failed(format!("cannot run systemd-run to leave the login session: {error}")));
+    }
     super::init_logging();
     process::take_name("gpudeck-core");
     let listen = |kind: SignalKind| signal(kind).map_err(Error::failed);

@@ -48,7 +48,7 @@ pub async fn print(args: LogsArgs, context: &Context) -> Outcome {
 
 async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, titled: bool) -> Result<(), Error> {
     let mut decoder = std::io::stdout().is_terminal().then(|| encoding_rs::UTF_8.new_decoder_without_bom_handling());
-    let (mut offset, mut reached) = (0, false);
+    let (mut offset, mut reached, mut warned) = (0, false, false);
     loop {
         let query = LogQuery { task: task.to_string(), stream, offset: Some(offset), limit: limits::LOG_CHUNK };
         let read = async || client.log(query.clone()).await;
@@ -66,6 +66,10 @@ async fn copy(client: &Client, task: TaskId, stream: Stream, follow: bool, title
                 out::write(escape_controls(&text))?;
             }
             None => out::write(chunk.bytes)?,
+        }
+        if let Some(why) = chunk.incomplete.filter(|_| !warned) {
+            out::note(format_args!("gpudeck: the {stream} log of task {task} is incomplete: {why}"));
+            warned = true;
         }
         if chunk.complete || (size < limits::LOG_CHUNK && !follow) {
             return if decoder.is_some() && offset > 0 { out::write("\x1b[0m") } else { Ok(()) };

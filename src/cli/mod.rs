@@ -14,7 +14,9 @@ mod out;
 mod queue;
 mod snapshot;
 mod spark;
+mod survival;
 mod task;
+mod visible_devices;
 
 use std::process::ExitCode;
 

@@ -212,7 +212,8 @@ impl View {
                 out::write(report::csv(selected, alerts, table, first).map_err(Error::failed)?)
             }
             Format::Svg => {
-                let options = Options::load(&context.config()?, &context.home, self.theme.as_deref(), Fallback::FULL)?;
+                let options =
+                    Options::load(&context.usable_config()?, &context.home, self.theme.as_deref(), Fallback::FULL)?;
                 out::write(tui::svg(selected, options, self.size.unwrap_or(PICTURE)))
             }
             Format::Prometheus => {
@@ -231,7 +232,8 @@ impl View {
     }
 
     async fn show(&self, source: &dyn Source, context: &Context) -> Outcome {
-        let config = context.config()?;
+        let config = context.usable_config()?;
+        context.warn_if_settings_edited().await;
         let patience = Patience { idle: config.alert_idle, request: config.alert_request };
         let mut sample = self.sample(source, patience).await?;
         self.print(&sample, true, context)?;

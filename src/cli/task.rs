@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{Context, Outcome, block_on, launch, out, queue};
+use super::survival::Expectation;
+use super::{Context, Outcome, block_on, launch, out, queue, visible_devices};
 use crate::api::{Command, OsText, Program, Reply, Submission, limits};
 use crate::executor::run_client;
 use crate::model::{Amount, Code, Cores, Error, GPU, Indices, Role, TaskSelector};
@@ -121,7 +122,7 @@ impl TaskArgs {
             retries: self.retries,
             time_limit_ms: self.time_limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
             force: self.force,
-            settings: context.required_settings()?,
+            settings: context.flag_settings()?,
             ..Submission::default()
         };
         if submission.program.env.iter().any(OsText::is_token) {
@@ -132,6 +133,7 @@ impl TaskArgs {
                 return Err(Error::refused(format!("the amount of {name} is given twice: {other} and {amount}")));
             }
         }
+        visible_devices::check_env_flags(&submission)?;
         Ok(submission)
     }
 }
@@ -171,10 +173,21 @@ fn warn_if_command_missing(program: &Program) {
     }
 }
 
+async fn start_core(context: &Context, expectation: Expectation) -> Result<(), Error> {
+    launch::ensure(context, expectation, &visible_devices::set_for_this_command()).await.map(drop)
+}
+
+/// Says where the core differs from what the user has set. With no core, says nothing.
+async fn print_notices(no_gpu: bool, context: &Context) {
+    context.warn_if_settings_edited().await;
+    visible_devices::warn_if_overridden(no_gpu, context).await;
+}
+
 pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     let lines = args.each_line.as_deref().map(lines).transpose()?;
     let submission = Submission { array: args.array, lines, ..args.task.submission(context)? };
-    let program = submission.program.clone();
+    let (program, no_gpu) = (submission.program.clone(), visible_devices::asks_for_no_gpu(&submission));
+    let expectation = if args.wait { Expectation::LastsForThisCommand } else { Expectation::Outlives };
     let command = Command::Submit(submission.into());
     let send = async || {
         let client = context.client(Role::Operator)?;
@@ -182,13 +195,14 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     };
     let (client, reply) = match send().await {
         Err(error) if error.code == Code::NoCore && context.connect.is_none() => {
-            launch::ensure(context).await?;
+            start_core(context, expectation).await?;
             send().await?
         }
         sent => sent?,
     };
     reply.ids.iter().try_for_each(out::line)?;
     warn_if_command_missing(&program);
+    print_notices(no_gpu, context).await;
     if !args.wait {
         return Ok(0);
     }
@@ -201,12 +215,19 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
             return Err(Error::refused("`run` starts its command once; use `submit --retries N --wait`"));
         }
         let submission = args.task.submission(context.on_this_host("run")?)?;
+        let no_gpu = visible_devices::asks_for_no_gpu(&submission);
         let run = run_client::Run::new(context.home.clone(), submission);
         let run = run.map_err(|error| Error::failed(format!("cannot fork: {error}")))?;
-        let start_core = async || launch::ensure(context).await.map(drop);
-        block_on(
-            run.finish(start_core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}"))),
-        )
+        let start_core = async || {
+            start_core(context, Expectation::LastsForThisCommand).await?;
+            print_notices(no_gpu, context).await;
+            Ok(())
+        };
+        block_on(async {
+            print_notices(no_gpu, context).await;
+            run.finish(start_core, &|task, reason| out::note(format_args!("gpudeck: task {task} waits: {reason}")))
+                .await
+        })
     };
     attempt().inspect_err(super::print_error).map_or(OWN_ERROR, |finish| {
         finish.reason.iter().for_each(|reason| out::note(format_args!("gpudeck: {reason}")));

@@ -59,9 +59,10 @@ impl Home {
         self.state.join("core.lock")
     }
 
-    pub fn has_newer_config_than_core(&self) -> bool {
-        let changed = |path: PathBuf| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
-        changed(self.config_file()).is_some_and(|config| Some(config) >= changed(self.lock_file()))
+    /// Whether the file has changed since the latest core started.
+    pub fn is_newer_than_core(&self, file: &Path) -> bool {
+        let changed = |path: &Path| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+        changed(file).is_some_and(|time| Some(time) >= changed(&self.lock_file()))
     }
 
     pub fn logs(&self) -> PathBuf {

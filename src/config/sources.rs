@@ -59,6 +59,11 @@ impl Sources {
         }
     }
 
+    /// The files that are read.
+    pub fn files(&self, home: &Home) -> Vec<PathBuf> {
+        [self.config.clone().unwrap_or(home.config_file())].into_iter().chain(self.properties_file.clone()).collect()
+    }
+
     pub(super) fn entries(&self, home: &Home, findings: &mut Findings) -> Vec<Entry> {
         let mut entries = Vec::new();
         // A link that leads nowhere is reported, not taken for an absent file.

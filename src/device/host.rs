@@ -45,12 +45,18 @@ pub fn cores() -> Cores {
     Cores::whole(std::thread::available_parallelism().map_or(1, |count| count.get() as u32))
 }
 
-fn variable(name: &str) -> Option<Vec<Address>> {
-    let list = config::addresses(&std::env::var_os(name)?.to_string_lossy());
+/// Whether the host shows any GPU, whatever this process's variables say.
+pub fn has_gpus() -> bool {
+    let host = Host::new(&ResourceSettings::default());
+    host.nodes > 0 || !host.amd.is_empty() || host.listed(SHORT_TIMEOUT).is_some_and(|found| !found.cards.is_empty())
+}
+
+/// The devices that a value of `CUDA_VISIBLE_DEVICES` leaves visible.
+pub fn visible(value: &str) -> Vec<Address> {
     // CUDA stops at the first entry that names no device. These are the usual ways to hide them all.
     let ends =
         |entry: &str| entry.is_empty() || entry.starts_with('-') || ["nodevfiles", "none", "void"].contains(&entry);
-    Some(list.into_iter().take_while(|address| !ends(&address.0.to_lowercase())).collect())
+    config::addresses(value).into_iter().take_while(|address| !ends(&address.0.to_lowercase())).collect()
 }
 
 impl Host {
@@ -130,7 +136,9 @@ impl Host {
 
     /// The GPUs to which the environment confines this process, if it does.
     pub fn granted(&self) -> Option<Supply> {
-        let read = |name: &str| Some(Supply { addresses: variable(name)?, source: name.into() });
+        let read = |name: &str| {
+            Some(Supply { addresses: visible(&std::env::var_os(name)?.to_string_lossy()), source: name.into() })
+        };
         if self.vendor() == Vendor::Nvidia {
             return read(CUDA);
         }

@@ -16,6 +16,7 @@ mod telemetry;
 
 pub use check::{Checked, check};
 pub use find::{Found, find};
+pub use host::{has_gpus, visible};
 pub use inventory::discover;
 pub use listing::Listing;
 pub use strict::check_strictly;

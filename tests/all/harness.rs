@@ -86,7 +86,14 @@ impl Deck {
     pub fn command<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Command {
         let mut command = Command::new(BINARY);
         command.args(args).current_dir(self.dir()).env("GPUDECK_HOME", &self.home).stdin(Stdio::null());
-        for name in ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPUDECK_TOKEN"] {
+        for name in [
+            "CUDA_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+            "HIP_VISIBLE_DEVICES",
+            "GPUDECK_TOKEN",
+            "GPUDECK_TASK",
+            "SLURM_JOB_ID",
+        ] {
             command.env_remove(name);
         }
         command

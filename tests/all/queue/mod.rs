@@ -8,6 +8,7 @@ mod life;
 mod limits;
 mod processes;
 mod run;
+mod starter;
 mod state;
 mod stopping;
 mod tasks;
