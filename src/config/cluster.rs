@@ -9,19 +9,19 @@ use super::keys::cluster::mebibytes;
 use crate::model::check::Findings;
 
 /// The flags of `sbatch` that would hide a job from its core, multiply it, or hand it a secret.
-const RESERVED: [(&str, Option<&str>); 13] = [
-    ("--array", Some("-a")),
-    ("--clusters", Some("-M")),
-    ("--error", Some("-e")),
+const RESERVED: [(&str, Option<char>); 13] = [
+    ("--array", Some('a')),
+    ("--clusters", Some('M')),
+    ("--error", Some('e')),
     ("--export", None),
     ("--export-file", None),
-    ("--job-name", Some("-J")),
-    ("--output", Some("-o")),
-    ("--quiet", Some("-Q")),
+    ("--job-name", Some('J')),
+    ("--output", Some('o')),
+    ("--quiet", Some('Q')),
     ("--requeue", None),
     ("--test-only", None),
     ("--uid", None),
-    ("--wait", Some("-W")),
+    ("--wait", Some('W')),
     ("--wrap", None),
 ];
 
@@ -35,6 +35,7 @@ pub struct ClusterSettings {
 
 #[derive(Clone, Debug, Default)]
 pub struct SlurmSettings {
+    pub cluster: Option<String>,
     pub partition: Option<String>,
     pub account: Option<String>,
     pub time_limit: Option<Duration>,
@@ -67,17 +68,16 @@ impl ClusterSettings {
     pub(super) fn read(values: &Values, findings: &mut Findings) -> Self {
         let arguments = values.words("slurm.arguments");
         for (long, short) in RESERVED {
-            let is_it = |word: &String| {
-                word.split('=').next() == Some(long) || short.is_some_and(|short| word.starts_with(short))
-            };
-            if arguments.iter().any(is_it) {
-                let message = format!("slurm.arguments: gpudeck could not keep track of a job with {long}; remove it");
+            if arguments.iter().any(|word| is_flag(word, long, short)) {
+                let remedy = if long == "--clusters" { "set slurm.cluster instead" } else { "remove it" };
+                let message = format!("slurm.arguments: gpudeck could not keep track of a job with {long}; {remedy}");
                 findings.refuse("setting-invalid", message);
             }
         }
         Self {
             memory_mib: values.get::<String>("executor.memory").and_then(|text| mebibytes(&text)),
             slurm: SlurmSettings {
+                cluster: values.get("slurm.cluster"),
                 partition: values.get("slurm.partition"),
                 account: values.get("slurm.account"),
                 time_limit: values.span("slurm.timeLimit"),
@@ -104,6 +104,16 @@ impl ClusterSettings {
     }
 }
 
+/// Whether `sbatch` would read a word as this flag. A long flag can be cut short, and short ones can be run together.
+fn is_flag(word: &str, long: &str, short: Option<char>) -> bool {
+    let name = word.split_once('=').map_or(word, |(name, _)| name);
+    if name.starts_with("--") {
+        return name.len() > 2 && long.starts_with(name);
+    }
+    let after_switches = name.strip_prefix('-').map(|letters| letters.trim_start_matches(['H', 'O', 's', 'v']));
+    after_switches.zip(short).is_some_and(|(letters, short)| letters.starts_with(short))
+}
+
 #[cfg(test)]
 mod tests {
     use crate::config::Config;
@@ -111,9 +121,19 @@ mod tests {
     #[test]
     fn sbatch_flags_that_would_lose_the_job_are_refused() {
         let with = |words: &str| Config::from_pairs(&[("slurm.arguments".into(), words.into())].into());
-        for (words, flag) in [("--qos=high -Jmine", "--job-name"), ("--array 1-9", "--array"), ("--wrap=x", "--wrap")] {
+        for (words, flag) in [
+            ("--qos=high -Jmine", "--job-name"),
+            ("--array 1-9", "--array"),
+            ("--wrap=x", "--wrap"),
+            ("--cluster=east", "set slurm.cluster"),
+            ("--job=mine", "--job-name"),
+            ("-vW", "--wait"),
+        ] {
             assert!(with(words).unwrap_err().message.contains(flag));
         }
-        assert_eq!(with("--wait-all-nodes=1 -A lab").unwrap().cluster.slurm.arguments.len(), 3);
+        assert_eq!(
+            with("--wait-all-nodes=1 -A lab --cluster-constraint=a -pMa").unwrap().cluster.slurm.arguments.len(),
+            5
+        );
     }
 }

@@ -6,6 +6,7 @@ use crate::config::kind::{self, Kind};
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
     Key::unset("executor.memory", Kind::Checked(memory), "32g", "The memory to ask a cluster for, for one executor and all its tasks. Unset: the cluster's default, or 4g on YARN."),
+    Key::unset("slurm.cluster", Kind::Checked(one_cluster), "gpu-east", "The cluster to submit to, at a site with several. Unset: this host's."),
     Key::unset("slurm.partition", Kind::Text, "gpu", "The partition to submit to. Unset: Slurm's default."),
     Key::unset("slurm.account", Kind::Text, "lab", "The account to charge. Unset: Slurm's default."),
     Key::unset("slurm.timeLimit", Kind::Checked(time_limit), "12h", "How long an executor's job may run, rounded up to minutes. Unset: the partition's default."),
@@ -24,6 +25,14 @@ pub(super) const KEYS: &[Key] = &[
     Key::unset("yarn.masterJar", Kind::Path, "/opt/gpudeck-yarn-master.jar", "The jar from `gpudeck jar yarn-master`. Unset: `gpudeck-yarn-master.jar` beside gpudeck."),
     Key::unset("yarn.classpath", Kind::Text, "/etc/hadoop/conf:/opt/hadoop/jars/*", "Hadoop's configuration and jars. Unset: what `hadoop classpath` prints."),
 ];
+
+/// Given several clusters, `sbatch` picks one, and `scancel` must be told which.
+fn one_cluster(name: &str) -> Result<String, String> {
+    if name.contains(',') || name.eq_ignore_ascii_case("all") {
+        return Err(format!("{name:?} is more than one cluster; name one"));
+    }
+    Ok(name.into())
+}
 
 /// A size as Spark writes it, where a bare number is MiB.
 pub fn mebibytes(text: &str) -> Option<u64> {
@@ -54,6 +63,11 @@ fn time_limit(text: &str) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_is_one_name() {
+        assert_eq!(["east", "east,west", "ALL"].map(|name| one_cluster(name).is_ok()), [true, false, false]);
+    }
 
     #[test]
     fn sizes_read_as_in_spark() {

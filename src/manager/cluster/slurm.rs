@@ -4,6 +4,7 @@
 
 mod job;
 mod queue;
+mod rate;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,6 +17,8 @@ use crate::config::Config;
 use crate::manager::{AllocationReport, AllocationState, AskError, Context, Manager};
 use crate::model::{Error, ExecutorId, Promise, Shape};
 use job::Job;
+use queue::Row;
+use rate::RateLimit;
 
 /// All of the core's environment that Slurm's tools, and so the job, are given. The rest may hold
 /// secrets, or variables such as `SQUEUE_PARTITION` that would hide jobs.
@@ -36,7 +39,11 @@ const PASSED: [&str; 13] = [
 ];
 
 /// How long after the controller was last unreachable it may still turn out to have lost jobs.
-const DOUBT: Duration = Duration::from_secs(60);
+const RECOVERY: Duration = Duration::from_secs(60);
+
+/// Slurm's own limit, where it is on, allows a user 30 calls at once and then two a second. Polls take their share.
+const SUBMISSION_BURST: u32 = 10;
+const CALL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Slurm {
     job: Job,
@@ -47,6 +54,12 @@ pub struct Slurm {
     ended: BTreeSet<ExecutorId>,
     /// Ended and released. Slurm lists such jobs for some minutes more.
     forgotten: BTreeSet<ExecutorId>,
+    /// What the last poll showed as being ended already.
+    completing: BTreeSet<ExecutorId>,
+    /// Released too soon after another job. The next poll cancels them together.
+    to_cancel: BTreeSet<ExecutorId>,
+    cancelled_at: Option<Instant>,
+    submissions: RateLimit,
 }
 
 impl Slurm {
@@ -56,13 +69,23 @@ impl Slurm {
                 "manager=slurm needs {tool}, which is not on PATH; start the core on a host that can submit jobs"
             )));
         }
-        let job = Job::new(config, context)?;
-        Ok(Self { job, unreachable_at: None, granted_limit: None, ended: BTreeSet::new(), forgotten: BTreeSet::new() })
+        Ok(Self {
+            job: Job::new(config, context)?,
+            unreachable_at: None,
+            granted_limit: None,
+            ended: BTreeSet::new(),
+            forgotten: BTreeSet::new(),
+            completing: BTreeSet::new(),
+            to_cancel: BTreeSet::new(),
+            cancelled_at: None,
+            submissions: RateLimit::new(SUBMISSION_BURST, CALL_INTERVAL, Instant::now()),
+        })
     }
 
     fn call(&mut self, tool: &str, arguments: &[String], input: &str) -> Result<String, Failure> {
         let mut command = Command::new(tool);
         let passed = PASSED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.args(self.job.settings.cluster.iter().map(|name| format!("--clusters={name}")));
         command.args(arguments).current_dir("/").env_clear().envs(passed);
         program::output(command, input, CALL_LIMIT).map_err(|mut failure| {
             failure.cut_short |= is_about_contact(&failure.message);
@@ -71,6 +94,35 @@ impl Slurm {
             }
             failure
         })
+    }
+
+    fn list(&mut self) -> Result<Vec<Row>, String> {
+        let mut arguments = vec![own_jobs(), format!("--format={}", queue::FORMAT)];
+        arguments.extend(["--noheader", "--all", "--states=all"].map(String::from));
+        let listing = self.call("squeue", &arguments, "").map_err(|failure| failure.message)?;
+        queue::read(&listing, &self.job.context)
+    }
+
+    /// `selection` is job ids, or one `--name`.
+    fn cancel(&mut self, selection: Vec<String>) -> Result<(), String> {
+        let outcome = self.call("scancel", &[vec![own_jobs(), "--quiet".into()], selection].concat(), "");
+        self.cancelled_at = Some(Instant::now());
+        outcome.map(drop).map_err(|failure| failure.message)
+    }
+
+    /// `scancel` takes only one name, so many jobs go by the ids that Slurm has just listed under their names.
+    fn cancel_released(&mut self) -> Result<(), String> {
+        let rows = self.list()?;
+        let released = std::mem::take(&mut self.to_cancel);
+        let live = rows.into_iter().filter(|row| !matches!(row.report.standing, AllocationState::Ended(_)));
+        let jobs: Vec<String> = live.filter(|row| released.contains(&row.report.id)).map(|row| row.job).collect();
+        // A job that is still listed is released again.
+        if !jobs.is_empty()
+            && let Err(error) = self.cancel(jobs)
+        {
+            tracing::warn!("cannot cancel jobs: {error}");
+        }
+        Ok(())
     }
 
     fn output_tail(&self, id: ExecutorId, state: &str) -> String {
@@ -106,7 +158,7 @@ fn is_about_contact(message: &str) -> bool {
 impl Manager for Slurm {
     fn promise(&self) -> Promise {
         match self.unreachable_at {
-            Some(at) if at.elapsed() < DOUBT => Promise::BestEffort,
+            Some(at) if at.elapsed() < RECOVERY => Promise::BestEffort,
             _ => Promise::Acknowledged,
         }
     }
@@ -121,6 +173,7 @@ impl Manager for Slurm {
 
     fn ask(&mut self, id: ExecutorId, shape: &Shape) -> Result<(), AskError> {
         let script = self.job.script(id).map_err(AskError::Refused)?;
+        std::thread::sleep(self.submissions.reserve(Instant::now()));
         match self.call("sbatch", &self.job.arguments(id, shape), &script) {
             Ok(_) => Ok(()),
             Err(Failure { message, cut_short: true }) => Err(AskError::Unsure(message)),
@@ -134,15 +187,22 @@ impl Manager for Slurm {
             std::fs::remove_file(self.job.output(id)).ok();
             return Ok(());
         }
-        let arguments = [own_jobs(), format!("--name={}", self.job.context.name(id)), "--quiet".into()];
-        self.call("scancel", &arguments, "").map(drop).map_err(|failure| failure.message)
+        if self.completing.contains(&id) {
+            return Ok(());
+        }
+        if self.cancelled_at.is_some_and(|at| at.elapsed() < CALL_INTERVAL) {
+            self.to_cancel.insert(id);
+            return Ok(());
+        }
+        self.cancel(vec![format!("--name={}", self.job.context.name(id))])
     }
 
     fn poll(&mut self) -> Result<Vec<AllocationReport>, String> {
-        let mut arguments = vec![own_jobs(), format!("--format={}", queue::FORMAT)];
-        arguments.extend(["--noheader", "--all", "--states=all"].map(String::from));
-        let listing = self.call("squeue", &arguments, "").map_err(|failure| failure.message)?;
-        let rows = queue::read(&listing, &self.job.context)?;
+        if !self.to_cancel.is_empty() {
+            self.cancel_released()?;
+        }
+        let rows = self.list()?;
+        self.completing = rows.iter().filter(|row| row.is_completing).map(|row| row.report.id).collect();
         if let Some(latest) = rows.iter().rev().find(|row| row.report.standing == AllocationState::Granted) {
             self.granted_limit = latest.limit;
         }

@@ -69,6 +69,31 @@ scenario::on!(Slurm);
 
 #[test]
 #[ignore = "needs a cluster"]
+fn many_jobs_are_cancelled_in_few_calls_and_each_call_names_the_cluster() {
+    let site = Site::<Slurm>::new("slurm.cluster = 'test'\nexecutor.instances = 12");
+    // Slurm looks a cluster's name up in its accounting database, which the rig lacks. A job's own `squeue` has none.
+    for tool in ["sbatch", "squeue", "scancel"] {
+        let (real, log) = (shell(&format!("command -v {tool}")), site.deck.dir().join("calls"));
+        let script = format!(
+            "#!/bin/sh\n[ -n \"$SLURM_JOB_ID\" ] || {{ echo {tool} $1 >>{}; shift; }}\nexec {real} \"$@\"\n",
+            log.display()
+        );
+        std::fs::set_permissions(site.deck.write(tool, script), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    site.start();
+    site.settled(4, 8);
+    site.deck.sh("executor target 4").ok();
+    site.settled(4, 0);
+    let calls = site.deck.read("calls");
+    assert!(calls.lines().all(|call| call.ends_with(" --clusters=test")), "{calls}");
+    assert_eq!(calls.matches("sbatch").count(), 12);
+    // Eight jobs take two calls, and more if a poll that was under way still shows them.
+    assert!((2..=4).contains(&calls.matches("scancel").count()), "{calls}");
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn the_one_setting_is_enough() {
     let site = Site::<Slurm>::new("");
     site.deck.write("home/config.toml", "manager = 'slurm'");

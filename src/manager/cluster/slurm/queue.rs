@@ -14,7 +14,10 @@ const ENDED: [&str; 9] =
 
 pub struct Row {
     pub report: AllocationReport,
+    /// Slurm's id.
+    pub job: String,
     pub limit: Option<Duration>,
+    pub is_completing: bool,
 }
 
 /// This core's jobs, in order of executor id. A line of theirs that can't be read is an error,
@@ -30,7 +33,7 @@ pub fn read(listing: &str, context: &Context) -> Result<Vec<Row>, String> {
         let report = AllocationReport { id, origin: format!("job {job}"), standing: state_of(state, reason) };
         // Should a name have two jobs, the one that lives counts.
         if !rows.contains_key(&id) || !ENDED.contains(&state) {
-            rows.insert(id, Row { report, limit: span(limit) });
+            rows.insert(id, Row { report, job: job.into(), limit: span(limit), is_completing: state == "COMPLETING" });
         }
     }
     Ok(rows.into_values().collect())
