@@ -12,4 +12,7 @@ FROM ${BASE}
 COPY --from=build /source/target/release/gpudeck /usr/local/bin/gpudeck
 # NVIDIA's runtime then mounts NVML, which gpudeck finds and measures its GPUs with.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to look.
+ENV PATH=${PATH}:/usr/local/nvidia/bin
+ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib64
 ENTRYPOINT ["gpudeck"]

@@ -1,14 +1,14 @@
-# A starting point for kubernetes.executor.podTemplateFile. gpudeck adds the name, the arguments, the token and the GPUs.
+# A starting point for kubernetes.executor.podTemplateFile. gpudeck adds the name, the command, the token, the GPUs,
+# a toleration of their taint, and shared memory.
 apiVersion: v1
 kind: Pod
 spec:
-  tolerations:
-    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   containers:
     - name: executor
       image: example.org/ml/train:1
+      resources:
+        requests: {cpu: 8, memory: 32Gi}
       volumeMounts:
-        # PyTorch's data loaders need more shared memory than a container's default of 64 MiB.
-        - {name: shared-memory, mountPath: /dev/shm}
+        - {name: data, mountPath: /data}
   volumes:
-    - {name: shared-memory, emptyDir: {medium: Memory}}
+    - {name: data, persistentVolumeClaim: {claimName: datasets}}

@@ -1,5 +1,6 @@
 //! The managers, on real clusters. `.ci/clusters NAME` starts one and runs its tests.
 
+mod busy_server;
 mod isolation;
 mod kubernetes;
 mod scenario;
