@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use procfs::process::Process;
 use rustix::fs::{Access, access};
 
+use super::label::SUPERVISOR_NAME;
+use super::tree;
+
 /// The hierarchies that can track processes, best first: version 2, then these controllers of version 1.
 const HIERARCHIES: [&str; 3] = ["", "freezer", "pids"];
 
@@ -51,10 +54,12 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    pub fn create(parent: &Path, holder: &str) -> io::Result<Self> {
+    /// `None` where no cgroup can be made.
+    pub fn create(holder: &str) -> Option<Self> {
+        let parent = writable_parent()?;
         let folder = parent.join(format!("{holder}.{}", std::process::id()));
-        std::fs::create_dir_all(&folder)?;
-        Ok(Self { parent: parent.into(), folder })
+        std::fs::create_dir_all(&folder).ok()?;
+        Some(Self { parent, folder })
     }
 
     /// Takes the kernel some milliseconds. The process's later children are in the cgroup at no cost.
@@ -85,9 +90,11 @@ fn remove(folder: &Path) {
 /// Removes the empty cgroups that killed supervisors have left beside this process.
 pub fn remove_stale() {
     let Some(Ok(entries)) = writable_parent().map(std::fs::read_dir) else { return };
+    let is_supervisor =
+        |pid: i32| tree::stat(pid).is_some_and(|found| tree::is_running(&found) && found.comm == SUPERVISOR_NAME);
     for entry in entries.flatten() {
         let supervisor = entry.file_name().to_str().and_then(parse).map(|(_, pid)| pid as i32);
-        if supervisor.is_some_and(|pid| super::identity::identify(pid).is_none()) {
+        if supervisor.is_some_and(|pid| !is_supervisor(pid)) {
             remove(&entry.path());
         }
     }

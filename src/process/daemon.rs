@@ -35,10 +35,12 @@ pub fn take_input() -> io::Result<UnixStream> {
     Ok(socket.into())
 }
 
-/// The name that `ps` and `top` show, which would otherwise be `exe`.
+/// The name that `ps` and `top` show, which would otherwise be `exe`. To be called from the main thread.
 pub fn take_name(name: &str) {
-    // Only a label: without it everything works the same.
-    let _ = std::fs::write("/proc/self/comm", name);
+    if let Ok(name) = std::ffi::CString::new(name) {
+        // SAFETY: the kernel reads the string up to its end.
+        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+    }
 }
 
 /// Replaces the soft limits that this process inherited with those that suit a daemon. Safe between fork and exec.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use procfs::process::{LimitValue, Process, Stat};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, test_kill_process};
 
 use super::identity::id_of;
 use super::termination::Termination;
@@ -45,13 +45,13 @@ fn split(holder: &str) -> (&str, u32) {
     (stem, holder[stem.len()..].parse().unwrap_or_default())
 }
 
-/// Marks this process and its later descendants, for where no cgroup can be had. The mark is a huge soft limit on
+/// Marks a process and its later descendants, for where no cgroup can be had. The mark is a huge soft limit on
 /// file locks: Linux has not enforced that limit since 2.4, and it survives `env -i`, `setsid` and a changed title.
-pub fn mark_limit(holder: &str) {
+pub fn mark_limit(pid: i32, holder: &str) {
     let (stem, number) = split(holder);
     let current = Some(stem_bits(stem) << 32 | u64::from(number));
     // Under a lower hard limit, the mark in the environment is all that there is.
-    let _ = setrlimit(Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) });
+    let _ = prlimit(Pid::from_raw(pid), Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) });
 }
 
 fn holder_in_limit(pid: i32, stem: &str) -> Option<String> {
@@ -77,9 +77,7 @@ pub fn by_holder(like: &str) -> BTreeMap<String, HolderProcesses> {
     let is_wanted = |holder: &String| split(holder).0 == stem;
     let mut all = BTreeMap::<String, HolderProcesses>::new();
     // A process that is not ours to signal could never be cleared.
-    let is_ours = |process: &Stat| {
-        rustix::process::Pid::from_raw(process.pid).is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
-    };
+    let is_ours = |process: &Stat| Pid::from_raw(process.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
     for process in tree::all().filter(is_ours) {
         let environment = environment(process.pid);
         if let Some(holder) = value(&environment, GUARD).filter(is_wanted) {

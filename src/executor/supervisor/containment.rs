@@ -1,18 +1,15 @@
 //! Keeping a supervisor's tasks findable after the supervisor itself is killed.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use super::protocol::{Mode, Order};
-use crate::process::cgroup::{self, Cgroup};
+use crate::process::cgroup::Cgroup;
 use crate::process::{self, tree};
 
 pub enum Containment {
-    /// No task has started. Holds the cgroup in which the supervisor may make one.
-    Unused(Option<PathBuf>),
-    /// A `run` is moved to a cgroup only once it has lasted a while, since that takes longer than a short command.
+    Unused,
+    /// A `run` is contained only once it has lasted a while, since that takes longer than a short command does.
     Deferred {
-        parent: PathBuf,
         holder: String,
     },
     Cgroup(#[expect(dead_code, reason = "kept until it is to be removed")] Cgroup),
@@ -21,41 +18,34 @@ pub enum Containment {
 }
 
 impl Containment {
-    pub fn new() -> Self {
-        Self::Unused(cgroup::writable_parent())
-    }
-
-    /// An executor's supervisor enters its cgroup once, and each task is then born in it.
+    /// An executor's supervisor contains itself, once, and each task is then born contained.
     pub fn before_start(&mut self, order: &Order) {
-        let Self::Unused(parent) = self else { return };
         let holder = &order.terms.holder;
-        let enter = |parent: PathBuf| {
-            let cgroup = Cgroup::create(&parent, holder).ok()?;
-            cgroup.add(std::process::id() as i32).ok().map(|()| Self::Cgroup(cgroup))
-        };
-        let contained = match order.mode {
-            Mode::Logged { .. } => parent.take().and_then(enter),
-            Mode::Attached { .. } => parent.take().map(|parent| Self::Deferred { parent, holder: holder.clone() }),
-        };
-        *self = contained.unwrap_or_else(|| {
-            process::mark_limit(holder);
-            Self::Marked
-        });
+        match (&self, &order.mode) {
+            (Self::Unused, Mode::Logged { .. }) => *self = Self::around(holder, || vec![std::process::id() as i32]),
+            (Self::Unused, Mode::Attached { .. }) => *self = Self::Deferred { holder: holder.clone() },
+            _ => {}
+        }
     }
 
-    /// Moves the processes of a deferred task, including those that are born meanwhile.
     pub fn catch_up(&mut self) {
-        let Self::Deferred { parent, holder } = self else { return };
-        let Ok(cgroup) = Cgroup::create(parent, holder) else { return };
-        let mut moved = BTreeSet::new();
-        // A process that is born after its parent was moved needs no move, so a few rounds are enough.
+        if let Self::Deferred { holder } = self {
+            *self = Self::around(holder, || tree::own_descendants().iter().map(|process| process.pid).collect());
+        }
+    }
+
+    /// Contains the processes that `find` gives, including those that are born meanwhile.
+    fn around(holder: &str, find: impl Fn() -> Vec<i32>) -> Self {
+        let cgroup = Cgroup::create(holder);
+        let mut done = BTreeSet::new();
+        // A process that is born after its parent was contained is contained too, so a few rounds are enough.
         for _ in 0..4 {
-            for process in tree::own_descendants() {
-                if moved.insert(process.pid) {
-                    let _ = cgroup.add(process.pid);
+            for pid in find() {
+                if done.insert(pid) && cgroup.as_ref().is_none_or(|cgroup| cgroup.add(pid).is_err()) {
+                    process::mark_limit(pid, holder);
                 }
             }
         }
-        *self = Self::Cgroup(cgroup);
+        cgroup.map_or(Self::Marked, Self::Cgroup)
     }
 }

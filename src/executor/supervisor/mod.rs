@@ -75,7 +75,7 @@ impl Supervisor {
     pub fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         process::take_name(process::SUPERVISOR_NAME);
-        Ok(Self { containment: Containment::new(), label: LabelFile::new()?, prepared: None })
+        Ok(Self { containment: Containment::Unused, label: LabelFile::new()?, prepared: None })
     }
 
     /// Prepares the one program of a `run`, whose order then need not carry it.

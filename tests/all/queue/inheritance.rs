@@ -27,6 +27,7 @@ fn limits_niceness_cpus_and_signals_are_the_submitters_and_not_the_starters() {
         "ulimit -S -s 4096 -n 512",
         "ulimit -n 100 -f 100000; renice -n 19 $$ >/dev/null",
         "trap '' HUP TERM USR2",
+        "trap '' INT QUIT TSTP",
         one_cpu,
         ":",
     ];

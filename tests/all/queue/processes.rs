@@ -6,7 +6,7 @@ use crate::harness::{Deck, eventually, gate, is_alive, signal};
 
 /// Leaves four processes that try to stay: deaf to SIGTERM, in a session of its own, orphaned with
 /// an empty environment, and stopped.
-const BROOD: &str = r#"
+const STUBBORN: &str = r#"
     (trap '' TERM; exec sh -c 'echo $$ >> pids; exec sleep 600') &
     setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 600' &
     (env -i setsid /bin/sh -c 'echo $$ >> pids; exec sleep 600' &)
@@ -14,13 +14,13 @@ const BROOD: &str = r#"
     until [ "$(cat pids | wc -l)" -ge 4 ]; do sleep 0.02; done
 "#;
 
-/// Fails if any of the brood is still there.
-const HEIR: &str = "for pid in $(cat pids); do ! grep -qs '^State:.[^Z]' /proc/$pid/status || exit 1; done";
+/// Fails if any of those processes is still there.
+const ALL_GONE: &str = "for pid in $(cat pids); do ! grep -qs '^State:.[^Z]' /proc/$pid/status || exit 1; done";
 
 fn leaves_nothing(options: &str, then: &str, end: impl Fn(&Deck), state: &str) -> Deck {
     let deck = Deck::started(1, "task.killGrace = \"300ms\"\ntask.maxLosses = 0");
-    deck.submit(options, &format!("echo $PPID > supervisor; {BROOD} {then}"));
-    deck.submit("", HEIR);
+    deck.submit(options, &format!("echo $PPID > supervisor; {STUBBORN} {then}"));
+    deck.submit("", ALL_GONE);
     let pids = deck.pids("pids", 4);
     end(&deck);
     deck.sh("wait 2").ok();
@@ -98,7 +98,7 @@ fn a_task_that_kills_its_own_group_harms_no_other() {
     assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
 }
 
-/// Only the core is left to find the brood, of which one has no parent, session or environment of the task's.
+/// Only the core is left to find the processes, of which one has no parent, session or environment of the task's.
 fn kill_executor_and_supervisor(deck: &Deck) {
     let both = [deck.pids("supervisor", 1)[0], executor(deck)];
     for number in [Signal::STOP, Signal::KILL] {
@@ -126,4 +126,16 @@ fn a_task_is_in_a_cgroup_that_is_removed_afterwards_or_else_has_a_mark_in_its_li
     assert!(cgroup.exists());
     deck.sh("core stop").ok();
     eventually("the cgroup's removal", || (!cgroup.exists()).then_some(()));
+}
+
+#[test]
+fn a_run_and_its_supervisor_killed_together_leave_nothing() {
+    let deck = Deck::started(1, "task.killGrace = \"300ms\"");
+    let script = format!("echo $PPID > supervisor; {STUBBORN} sleep 0.5; echo $$ >> pids; exec env -i sleep 600");
+    let mut run = deck.command(["run", "sh", "-c", &script]).spawn().unwrap();
+    deck.pids("pids", 5);
+    deck.submit("", ALL_GONE);
+    signal(deck.pids("supervisor", 1)[0], Signal::KILL);
+    run.wait().unwrap();
+    deck.sh("wait 2").ok();
 }
