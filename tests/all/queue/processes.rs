@@ -139,3 +139,14 @@ fn a_run_and_its_supervisor_killed_together_leave_nothing() {
     run.wait().unwrap();
     deck.sh("wait 2").ok();
 }
+
+#[test]
+fn an_executor_that_runs_out_of_files_fails_no_task_and_uses_no_attempt() {
+    let deck = Deck::started(1, "");
+    let few = rustix::process::Rlimit { current: Some(24), maximum: Some(24) };
+    let pid = rustix::process::Pid::from_raw(executor(&deck));
+    rustix::process::prlimit(pid, rustix::process::Resource::Nofile, few).unwrap();
+    deck.submit("--gpus 1/30 --array 1-30", "echo $GPUDECK_ATTEMPT >> attempts; sleep 0.3");
+    deck.sh("wait 1").ok();
+    assert_eq!(deck.read("attempts"), "1\n".repeat(30));
+}
