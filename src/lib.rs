@@ -7,6 +7,7 @@ pub mod api;
 pub mod channel;
 pub mod cli;
 pub mod config;
+pub mod core;
 pub mod device;
 pub mod executor;
 pub mod link;
@@ -18,6 +19,8 @@ pub mod record;
 pub mod report;
 pub mod sched;
 pub mod server;
+#[cfg(test)]
+mod simulation;
 pub mod source;
 pub mod store;
 pub mod tui;

@@ -1,14 +1,14 @@
 //! What passes between the scheduler and the store. These are the stored format: a field may be
 //! added with a default, and any other change needs a migration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Counts, EventView, ExecutorId, Indices, JobId, Needs, ProcessId, Resources, Run, Shape, TaskId,
-    TaskSelector, TaskState, Time,
+    Address, Counts, EventView, ExecutorId, Indices, JobId, Needs, ProcessId, ReasonCode, Resources, Run, Shape,
+    TaskId, TaskSelector, TaskState, Time,
 };
 
 /// GPU seconds, weighted by share.
@@ -18,6 +18,13 @@ pub struct GpuTime {
     #[serde(rename = "held")] pub held: f64,
     /// `None` until there is telemetry.
     #[serde(rename = "used")] pub used: Option<f64>,
+}
+
+impl std::ops::AddAssign for GpuTime {
+    fn add_assign(&mut self, other: Self) {
+        self.held += other.held;
+        self.used = other.used.map(|used| used + self.used.unwrap_or(0.0)).or(self.used);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +41,10 @@ pub struct Meta {
     #[serde(rename = "gpu_time")] pub gpu_time: GpuTime,
     /// GPU seconds of the executors that are gone.
     #[serde(rename = "owned")] pub owned: f64,
+    /// Up to when every remote executor that has tasks is known to have been in contact.
     #[serde(rename = "saved_at")] pub saved_at: Time,
+    /// The executors that may have started tasks that the store shows as pending. In format 1, every local one.
+    #[serde(rename = "ahead_of_store", default)] pub ahead_of_store: Option<BTreeSet<ExecutorId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +59,9 @@ pub struct JobRecord {
     #[serde(rename = "retries")] pub retries: u32,
     #[serde(rename = "after")] pub after: Vec<TaskSelector>,
     /// The supervisor of the `run` that it belongs to.
-    #[serde(rename = "caller")] pub caller: Option<ProcessId>,
+    #[serde(rename = "caller")] pub run_client: Option<ProcessId>,
+    /// The submitter's own name for the submission.
+    #[serde(rename = "key", default, skip_serializing_if = "Option::is_none")] pub key: Option<String>,
     #[serde(rename = "submitted_at")] pub submitted_at: Time,
     #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
     #[serde(rename = "counts")] pub counts: Counts,
@@ -76,13 +88,14 @@ pub struct Outcome {
     #[serde(rename = "again")] pub again: bool,
     #[serde(rename = "at")] pub at: Time,
     #[serde(rename = "reason")] pub reason: Option<String>,
+    #[serde(rename = "code", default, skip_serializing_if = "Option::is_none")] pub code: Option<ReasonCode>,
     #[serde(rename = "attempt")] pub attempt: Option<Attempt>,
 }
 
 impl Outcome {
     /// One that is no attempt's end.
     pub fn of_many(job: JobId, indices: Indices, state: TaskState, at: Time, reason: Option<String>) -> Self {
-        Self { job, indices, state, again: false, at, reason, attempt: None }
+        Self { job, indices, state, again: false, at, reason, code: None, attempt: None }
     }
 
     /// The state that it leaves its tasks in.
@@ -99,6 +112,8 @@ pub struct Attempt {
     #[serde(rename = "addresses")] pub addresses: Resources,
     #[serde(rename = "started")] pub started: Time,
     #[serde(rename = "exit_code")] pub exit_code: Option<i32>,
+    /// Why some of its output is missing from its log.
+    #[serde(rename = "log_error", default, skip_serializing_if = "Option::is_none")] pub log_error: Option<String>,
 }
 
 /// A running task.
@@ -107,8 +122,16 @@ pub struct Attempt {
 pub struct Assignment {
     #[serde(rename = "run")] pub run: Run,
     #[serde(rename = "executor")] pub executor: ExecutorId,
-    /// Set once it has been told to stop: the state that it will end in, and why.
-    #[serde(rename = "stopping")] pub stopping: Option<(TaskState, String)>,
+    #[serde(rename = "stopping")] pub stopping: Option<Stop>,
+}
+
+/// How a task that has been told to stop will end. Format 1 has the first two fields as an array.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct Stop {
+    #[serde(rename = "state")] pub state: TaskState,
+    #[serde(rename = "reason")] pub reason: String,
+    #[serde(rename = "code", default)] pub code: Option<ReasonCode>,
 }
 
 /// Who started an executor.
@@ -167,6 +190,37 @@ pub struct ExecutorRecord {
     #[serde(rename = "reason")] pub reason: Option<String>,
 }
 
+impl ExecutorRecord {
+    pub fn new(id: ExecutorId, launched_by: ExecutorOrigin, shape: Shape, host: String, requested_at: Time) -> Self {
+        let (leaving, pid, nonce, origin, resources, cards, isolated) = Default::default();
+        let (phase, started_at, expires_at, ended_at, reason) = (Phase::Wanted, None, None, None, None);
+        Self {
+            id,
+            launched_by,
+            phase,
+            leaving,
+            shape,
+            host,
+            pid,
+            nonce,
+            origin,
+            resources,
+            cards,
+            isolated,
+            requested_at,
+            started_at,
+            expires_at,
+            ended_at,
+            reason,
+        }
+    }
+
+    /// It was told to go, and was not just lost.
+    pub fn was_dismissed(&self) -> bool {
+        self.leaving >= Some(Leaving::Dismissed)
+    }
+}
+
 /// What one transaction writes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Changes {
@@ -174,7 +228,7 @@ pub struct Changes {
     pub jobs: Vec<JobRecord>,
     pub outcomes: Vec<Outcome>,
     /// `None` for a task that no longer runs.
-    pub holdings: Vec<(TaskId, Option<Assignment>)>,
+    pub assignments: Vec<(TaskId, Option<Assignment>)>,
     pub executors: Vec<ExecutorRecord>,
     pub events: Vec<EventView>,
 }
@@ -185,7 +239,7 @@ pub struct Saved {
     pub meta: Meta,
     /// The unfinished ones, and the unsuccessful ones that those follow.
     pub jobs: Vec<JobHistory>,
-    pub holdings: Vec<Assignment>,
+    pub assignments: Vec<Assignment>,
     /// Those not gone, and the latest that are.
     pub executors: Vec<ExecutorRecord>,
     pub events: Vec<EventView>,

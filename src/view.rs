@@ -16,12 +16,11 @@ pub fn job(job: &JobRecord) -> JobView {
         needs: Some(job.needs.clone()),
         priority: Some(job.priority),
         counts: job.counts,
-        waiting: None,
-        reason: None,
         submitted_at: Some(job.submitted_at),
         ended_at: job.ended_at,
         gpu_hours_held: Some(hours(job.gpu_time.held)),
         gpu_hours_used: job.gpu_time.used.map(hours),
+        ..JobView::default()
     }
 }
 
@@ -32,22 +31,18 @@ pub fn task(job: &JobRecord, index: u32, state: TaskState, reason: Option<String
         job: job.id.to_string(),
         name: job.name.clone(),
         state,
-        executor: None,
         addresses: Some(Resources::new()),
         reason,
         gpus: Some(job.needs.gpus().as_f64()),
-        attempts: 0,
-        exit_code: None,
         submitted_at: Some(job.submitted_at),
-        started_at: None,
-        ended_at: None,
+        ..TaskView::default()
     }
 }
 
 /// One of the job's tasks, as `outcome` found it.
 pub fn outcome(job: &JobRecord, index: u32, outcome: &Outcome) -> TaskView {
     let mut view = task(job, index, outcome.state, outcome.reason.clone());
-    view.ended_at = Some(outcome.at);
+    (view.ended_at, view.reason_code) = (Some(outcome.at), outcome.code);
     if let Some(attempt) = &outcome.attempt {
         view.executor = Some(attempt.executor.to_string());
         view.addresses = Some(attempt.addresses.clone());

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Counts, EventView, ExecutorState, Needs, Promise, Reading, Resources, Shape, TaskState, Time,
+    Address, Counts, EventView, ExecutorState, Needs, Promise, Reading, ReasonCode, Resources, Shape, TaskState, Time,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -250,7 +250,7 @@ pub struct RequestView {
     #[serde(rename = "origin")] pub origin: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[rustfmt::skip]
 pub struct TaskView {
     #[serde(rename = "id")] pub id: String,
@@ -262,6 +262,7 @@ pub struct TaskView {
     #[serde(rename = "addresses")] pub addresses: Option<Resources>,
     /// Why it waits, or why it did not succeed.
     #[serde(rename = "reason")] pub reason: Option<String>,
+    #[serde(rename = "reason_code", default)] pub reason_code: Option<ReasonCode>,
     /// The GPUs that it needs: a whole number, or its share of one.
     #[serde(rename = "gpus")] pub gpus: Option<f64>,
     /// How many times it has been started.
@@ -273,7 +274,7 @@ pub struct TaskView {
     #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[rustfmt::skip]
 pub struct JobView {
     #[serde(rename = "id")] pub id: String,
@@ -287,6 +288,7 @@ pub struct JobView {
     #[serde(rename = "waiting")] pub waiting: Option<String>,
     /// Why the first of them waits.
     #[serde(rename = "reason")] pub reason: Option<String>,
+    #[serde(rename = "reason_code", default)] pub reason_code: Option<ReasonCode>,
     #[serde(rename = "submitted_at")] pub submitted_at: Option<Time>,
     #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
     #[serde(rename = "gpu_hours_held")] pub gpu_hours_held: Option<f64>,

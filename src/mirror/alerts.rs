@@ -11,7 +11,7 @@ use strum::{IntoStaticStr, VariantArray};
 use super::places::{AddressInfo, places};
 use crate::api::{JobView, Snapshot};
 use crate::model::text::{brief, joined};
-use crate::model::{Address, DeviceProcess, ExecutorState, GPU, TaskState, Time, counted};
+use crate::model::{Address, DeviceProcess, ExecutorState, GPU, ReasonCode, TaskState, Time, counted};
 
 /// How long a lost executor stays an alert after it is known to be gone.
 const RECENT: Duration = Duration::from_secs(15 * 60);
@@ -241,5 +241,5 @@ fn scattered(snapshot: &Snapshot) -> Option<Alert> {
 
 /// Room would not start a job that is to run after another.
 fn waits_for_room(job: &JobView) -> bool {
-    job.counts.pending > 0 && !job.reason.as_ref().is_some_and(|reason| reason.starts_with("after "))
+    job.counts.pending > 0 && job.reason_code != Some(ReasonCode::Dependency)
 }

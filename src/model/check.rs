@@ -204,28 +204,28 @@ mod tests {
     use crate::model::Pool;
 
     proptest! {
-        #![proptest_config(crate::model::seeded())]
-        #[test]
-        fn the_slots_and_the_waste_are_what_the_allocator_makes_of_an_idle_executor(
-            amount in prop::sample::select(&["1", "2", "3", "1/2", "1/3", "0.4", "0.6"]),
-            (gpus, cores, cpus) in (0u32..9, 1u32..20, 1u32..5),
-        ) {
-            let amount: crate::model::Amount = amount.parse().unwrap();
-            let addresses: Vec<Address> = (0..gpus).map(|number| Address(number.to_string())).collect();
-            let (mut pool, mut running): (Pool<u32>, u32) = (addresses.iter().collect(), 0);
-            while let Some((chosen, _)) = pool.choose(amount, |_| true).filter(|_| (running + 1) * cpus <= cores) {
-                pool.acquire(running, &chosen, amount.share()).unwrap();
-                running += 1;
+            #![proptest_config(crate::model::seeded())]
+            #[test]
+            fn the_slots_and_the_waste_are_what_the_allocator_makes_of_an_idle_executor(
+                amount in prop::sample::select(&["1", "2", "3", "1/2", "1/3", "0.4", "0.6"]),
+                (gpus, cores, cpus) in (0u32..9, 1u32..20, 1u32..5),
+            ) {
+                let amount: crate::model::Amount = amount.parse().unwrap();
+                let addresses: Vec<Address> = (0..gpus).map(|number| Address(number.to_string())).collect();
+    let (mut pool, mut running) = (Pool::new(&addresses), 0);
+                while let Some((chosen, _)) = pool.choose(amount, |_| true).filter(|_| (running + 1) * cpus <= cores) {
+                    pool.acquire(crate::model::JobId(1).task(running), &chosen, amount.share());
+                    running += 1;
+                }
+                let task = Needs { resources: [(GPU.into(), amount)].into(), cores: Cores::whole(cpus) };
+                let executor = Shape { resources: [(GPU.into(), gpus)].into(), cores: Some(Cores::whole(cores)) };
+                let mut findings = Findings::default();
+                let fit = findings.fit(&task, &executor);
+                prop_assert_eq!(fit.map_or(0, |fit| fit.slots), u64::from(running));
+                prop_assert_eq!(findings.verdict().is_ok(), running > 0);
+                let idle = pool.holders().filter(|(_, holders)| holders.is_empty()).count();
+                let warned = findings.warnings.iter().any(|warning| warning.contains(&format!("so {idle} of its")));
+                prop_assert_eq!(warned, running > 0 && idle > 0);
             }
-            let task = Needs { resources: [(GPU.into(), amount)].into(), cores: Cores::whole(cpus) };
-            let executor = Shape { resources: [(GPU.into(), gpus)].into(), cores: Some(Cores::whole(cores)) };
-            let mut findings = Findings::default();
-            let fit = findings.fit(&task, &executor);
-            prop_assert_eq!(fit.map_or(0, |fit| fit.slots), u64::from(running));
-            prop_assert_eq!(findings.verdict().is_ok(), running > 0);
-            let idle = pool.holders().filter(|(_, holders)| holders.is_empty()).count();
-            let warned = findings.warnings.iter().any(|warning| warning.contains(&format!("so {idle} of its")));
-            prop_assert_eq!(warned, running > 0 && idle > 0);
         }
-    }
 }

@@ -73,6 +73,19 @@ impl Indices {
         rest
     }
 
+    /// The lowest `most` indices.
+    pub fn first_few(&self, most: usize) -> Self {
+        let mut few = Self::default();
+        for range in self.ranges() {
+            let room = most - few.len() as usize;
+            if room == 0 {
+                break;
+            }
+            few.add(range.start..range.start + range.len().min(room) as u32);
+        }
+        few
+    }
+
     /// The first `most` ranges, and an ellipsis if there are more.
     pub fn abridged(&self, most: usize) -> String {
         let mut parts: Vec<String> = (self.ranges().take(most))

@@ -1,49 +1,23 @@
-//! The one address allocator. It serves worker → executor and executor → task.
-//!
-//! A refused call changes nothing.
+//! The addresses of one of an executor's resources, and the tasks' shares of them.
 
-use super::{Address, Amount, Share};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PoolError {
-    #[error("there is no address {0}")]
-    Unknown(Address),
-    #[error("address {0} is taken")]
-    Taken(Address),
-    #[error("address {0} is not held")]
-    NotHeld(Address),
-}
+use super::{Address, Amount, Share, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Slot<H> {
+struct Slot {
     address: Address,
     used: Share,
-    holders: Vec<(H, Share)>,
+    holders: Vec<(TaskId, Share)>,
 }
 
-/// The addresses of one resource, and which holder `H` has what share of each.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pool<H> {
-    slots: Vec<Slot<H>>,
+pub struct Pool {
+    slots: Vec<Slot>,
 }
 
-impl<H> Default for Pool<H> {
-    fn default() -> Self {
-        Self { slots: Vec::new() }
-    }
-}
-
-impl<H: Copy + PartialEq> Pool<H> {
-    /// Adds a free address, unless it is there already.
-    pub fn add(&mut self, address: &Address) {
-        if self.position(address).is_err() {
-            self.slots.push(Slot { address: address.clone(), used: Share::NONE, holders: Vec::new() });
-        }
-    }
-
-    fn position(&self, address: &Address) -> Result<usize, PoolError> {
-        let found = self.slots.iter().position(|slot| slot.address == *address);
-        found.ok_or_else(|| PoolError::Unknown(address.clone()))
+impl Pool {
+    pub fn new(addresses: &[Address]) -> Self {
+        let slot = |address: &Address| Slot { address: address.clone(), used: Share::NONE, holders: Vec::new() };
+        Self { slots: addresses.iter().map(slot).collect() }
     }
 
     /// Each address with its free share, in order.
@@ -52,7 +26,7 @@ impl<H: Copy + PartialEq> Pool<H> {
     }
 
     /// Each address with its holders, in order.
-    pub fn holders(&self) -> impl Iterator<Item = (&Address, &[(H, Share)])> {
+    pub fn holders(&self) -> impl Iterator<Item = (&Address, &[(TaskId, Share)])> {
         self.slots.iter().map(|slot| (&slot.address, slot.holders.as_slice()))
     }
 
@@ -70,112 +44,47 @@ impl<H: Copy + PartialEq> Pool<H> {
         (chosen.len() == wanted).then_some((chosen, Share::NONE))
     }
 
-    /// Gives `holder` that share of every one of the addresses, or of none.
-    pub fn acquire(&mut self, holder: H, addresses: &[Address], share: Share) -> Result<(), PoolError> {
-        let places = self.checked(addresses, PoolError::Taken, |slot| {
-            slot.used + share <= Share::WHOLE && slot.holders.iter().all(|&(other, _)| other != holder)
-        })?;
-        for place in places {
-            self.slots[place].used += share;
-            self.slots[place].holders.push((holder, share));
+    /// Gives the task that share of each of the addresses.
+    pub fn acquire(&mut self, task: TaskId, addresses: &[Address], share: Share) {
+        for slot in self.slots.iter_mut().filter(|slot| addresses.contains(&slot.address)) {
+            slot.used += share;
+            slot.holders.push((task, share));
         }
-        Ok(())
     }
 
-    /// Takes back what `holder` has of every one of the addresses, or of none.
-    pub fn release(&mut self, holder: H, addresses: &[Address]) -> Result<(), PoolError> {
-        let holds = |slot: &Slot<H>| slot.holders.iter().any(|&(other, _)| other == holder);
-        for place in self.checked(addresses, PoolError::NotHeld, holds)? {
-            let slot = &mut self.slots[place];
-            for (_, share) in slot.holders.extract_if(.., |(other, _)| *other == holder) {
+    pub fn release(&mut self, task: TaskId) {
+        for slot in &mut self.slots {
+            for (_, share) in slot.holders.extract_if(.., |(holder, _)| *holder == task) {
                 slot.used -= share;
             }
         }
-        Ok(())
-    }
-
-    fn checked(
-        &self,
-        addresses: &[Address],
-        refusal: fn(Address) -> PoolError,
-        allowed: impl Fn(&Slot<H>) -> bool,
-    ) -> Result<Vec<usize>, PoolError> {
-        let mut places = Vec::with_capacity(addresses.len());
-        for address in addresses {
-            let place = self.position(address)?;
-            if places.contains(&place) || !allowed(&self.slots[place]) {
-                return Err(refusal(address.clone()));
-            }
-            places.push(place);
-        }
-        Ok(places)
-    }
-}
-
-impl<'a, H: Copy + PartialEq> FromIterator<&'a Address> for Pool<H> {
-    fn from_iter<I: IntoIterator<Item = &'a Address>>(addresses: I) -> Self {
-        let mut pool = Self::default();
-        addresses.into_iter().for_each(|address| pool.add(address));
-        pool
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::JobId;
     use proptest::prelude::*;
-
-    fn addresses(numbers: &[u8]) -> Vec<Address> {
-        numbers.iter().map(|number| Address(number.to_string())).collect()
-    }
 
     fn amount() -> impl Strategy<Value = Amount> {
         prop::sample::select(&["1", "2", "3", "1/2", "1/3", "0.4", "0.6", "1/7"]).prop_map(|text| text.parse().unwrap())
     }
 
-    #[test]
-    fn refusals_name_the_address() {
-        let mut pool: Pool<u8> = addresses(&[0, 1]).iter().collect();
-        pool.acquire(1, &addresses(&[0]), Share::WHOLE).unwrap();
-        assert_eq!(pool.acquire(2, &addresses(&[1, 0]), Share::WHOLE), Err(PoolError::Taken("0".into())));
-        assert_eq!(pool.acquire(2, &addresses(&[9]), Share::WHOLE), Err(PoolError::Unknown("9".into())));
-        assert_eq!(pool.release(2, &addresses(&[0])), Err(PoolError::NotHeld("0".into())));
-    }
-
     proptest! {
         #![proptest_config(crate::model::seeded())]
         #[test]
-        fn no_call_overfills_an_address_and_a_refused_one_changes_nothing(
-            calls in prop::collection::vec((any::<bool>(), 0u8..6, prop::collection::vec(0u8..5, 1..3), amount()), 0..60)
-        ) {
-            let mut pool: Pool<u8> = addresses(&[0, 1, 2, 3]).iter().collect();
-            for (acquire, holder, numbers, amount) in calls {
-                let (before, named) = (pool.clone(), addresses(&numbers));
-                let result = if acquire { pool.acquire(holder, &named, amount.share()) } else { pool.release(holder, &named) };
-                prop_assert_eq!(result.is_err(), pool == before);
-                for slot in &pool.slots {
-                    let sum = slot.holders.iter().fold(Share::NONE, |sum, &(_, share)| sum + share);
-                    prop_assert!(sum == slot.used && sum <= Share::WHOLE);
-                }
-            }
-        }
-
-        #[test]
-        fn what_is_chosen_can_be_taken_and_giving_it_back_frees_everything(amounts in prop::collection::vec(amount(), 0..30)) {
-            let empty: Pool<usize> = addresses(&[0, 1, 2, 3]).iter().collect();
-            let (mut pool, mut held) = (empty.clone(), Vec::new());
-            for (holder, amount) in amounts.into_iter().enumerate() {
+        fn what_is_chosen_overfills_nothing_and_giving_it_back_frees_everything(amounts in prop::collection::vec(amount(), 0..30)) {
+            let empty = Pool::new(&["0", "1", "2", "3"].map(Address::from));
+            let mut pool = empty.clone();
+            for (index, &amount) in (0..).zip(&amounts) {
                 let room = pool.free().filter(|&(_, free)| free >= amount.share()).count();
                 let chosen = pool.choose(amount, |_| true);
                 prop_assert_eq!(chosen.is_some(), room >= amount.devices() as usize);
-                if let Some((chosen, _)) = chosen {
-                    prop_assert_eq!(pool.acquire(holder, &chosen, amount.share()), Ok(()));
-                    held.push((holder, chosen));
-                }
+                pool.acquire(JobId(1).task(index), &chosen.unwrap_or_default().0, amount.share());
+                prop_assert!(pool.slots.iter().all(|slot| slot.used <= Share::WHOLE));
             }
-            for (holder, chosen) in held {
-                prop_assert_eq!(pool.release(holder, &chosen), Ok(()));
-            }
+            (0..amounts.len() as u32).for_each(|index| pool.release(JobId(1).task(index)));
             prop_assert_eq!(pool, empty);
         }
     }

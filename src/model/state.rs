@@ -16,10 +16,11 @@ fn by_name<T: VariantArray + Display + Copy>(text: &str) -> Result<T, String> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[derive(Display, IntoStaticStr, VariantArray)]
+#[derive(Default, Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 #[rustfmt::skip]
 pub enum TaskState {
+    #[default]
     #[serde(rename = "pending")] Pending,
     #[serde(rename = "running")] Running,
     #[serde(rename = "succeeded")] Succeeded,

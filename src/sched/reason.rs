@@ -1,148 +1,290 @@
-//! Why a task or a request waits, in plain words.
+//! Why something waits, ended or was refused. This is the one place where that is put into words.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::Sched;
-use super::executor::Executor;
-use super::job::{Job, Kind};
-use super::roster::Group;
-use super::runs::named;
-use super::sighting::FAILURES;
-use crate::model::text::{brief, plural, some_of};
-use crate::model::{AllocationState, Amount, GPU, Share, TaskId, TaskState, counted};
-use crate::record::{ExecutorOrigin, Phase};
+use crate::api::limits;
+use crate::model::text::{brief, joined, plural, some_of};
+use crate::model::{
+    Address, Amount, Code, Cores, Error, ErrorKind, ExecutorId, GPU, Needs, ReasonCode, Share, TaskId, TaskSelector,
+    Time, counted,
+};
 
-/// For each kind of task that could start, the first in line and why it doesn't.
-pub struct Reasons<'a>(BTreeMap<&'a Kind, (TaskId, String)>);
+pub fn named(selector: TaskSelector) -> String {
+    format!("{} {selector}", if selector.index.is_some() { "task" } else { "job" })
+}
 
-impl Sched {
-    pub(super) fn reasons(&self) -> Reasons<'_> {
-        let mut reasons = BTreeMap::new();
-        for job in self.queue.heads().into_iter().filter_map(|(_, id)| self.job(id)) {
-            let Some(index) = job.tasks(TaskState::Pending).first() else { continue };
-            reasons.insert(&*job.kind, (job.record.id.task(index), self.lack(&job.kind)));
+pub fn listed(selectors: &[TaskSelector]) -> String {
+    match selectors {
+        [only] => named(*only),
+        _ => some_of(selectors.iter()),
+    }
+}
+
+fn device(resource: &str) -> &str {
+    if resource == GPU { "GPU" } else { resource }
+}
+
+/// Why a GPU gets no tasks.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum GpuProblem {
+    #[error("it is lost ({0})")]
+    Lost(String),
+    #[error("an outside process is using it ({}pid {pid})", name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default())]
+    Outsider { name: Option<String>, pid: u32 },
+    #[error("{0}")]
+    Leased(String),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Reason {
+    // Why a task waits.
+    #[error("after {}", some_of(.0.iter().map(|&on| named(on))))]
+    Dependencies(Vec<TaskSelector>),
+    #[error("waiting for its caller to reconnect")]
+    ClientAway,
+    #[error("the queue is paused")]
+    Paused,
+    #[error("the core is stopping")]
+    CoreStopping,
+    #[error("about to start")]
+    AboutToStart,
+    #[error("behind {0}: {1}")]
+    Behind(TaskId, Box<Reason>),
+    #[error("what is free is kept for {0}, which is ahead in the queue")]
+    Reserved(TaskId),
+    #[error("needs {amount} on one {}; the largest free share is {largest}", device(resource))]
+    ShareTooSmall { resource: String, amount: Amount, largest: Share },
+    #[error("needs {}; none is free", counted(amount, resource))]
+    NoneFree { resource: String, amount: Amount },
+    #[error("needs {}; the most free on one executor is {most}", counted(amount, resource))]
+    TooFewFree { resource: String, amount: Amount, most: u32 },
+    #[error("{shortage}; GPU {address} gets no tasks: {problem}")]
+    GpuUnusable { shortage: Box<Reason>, address: Address, problem: GpuProblem },
+    #[error("needs {}; the most free on one executor is {most}", plural(needed, "core"))]
+    TooFewCores { needed: Cores, most: Cores },
+    #[error("needs {0}; no one executor has all that free")]
+    NotFreeTogether(Needs),
+    #[error("waiting to hear from executor {0}")]
+    Unreconciled(ExecutorId),
+    #[error("waiting for request r{0}: {1}")]
+    Request(ExecutorId, Box<Reason>),
+    #[error("its time limit is {}, and executor {executor} has only {} left", brief(*limit), brief(*left))]
+    ExecutorExpires { executor: ExecutorId, limit: Duration, left: Duration },
+    #[error("executor {0} is out of contact")]
+    ExecutorSilent(ExecutorId),
+    #[error("executor {0} could not start a task, and is tried again shortly: {1}")]
+    ExecutorThrottled(ExecutorId, String),
+    #[error("executor {0} takes no new tasks, and no other can run it")]
+    ExecutorClosed(ExecutorId),
+    #[error("no executor can run it, and {0}")]
+    Capped(Box<Reason>),
+    #[error("waiting for dynamic allocation to ask for an executor")]
+    AwaitingAllocation,
+    #[error("no running executor has {0}; request one")]
+    NoExecutor(Needs),
+
+    // Why a task could never run.
+    #[error("the task needs {}, but {looked_for}", counted(amount, GPU))]
+    NoGpus { amount: Amount, looked_for: String },
+    #[error(
+        "the task needs {}, but executors have {most} (executor.resource.{resource}.amount); ask for fewer or raise it",
+        counted(amount, resource)
+    )]
+    TooManyDevices { resource: String, amount: Amount, most: u32 },
+    #[error(
+        "the task needs {}, but executors have {most} (executor.cores); ask for fewer or raise it",
+        plural(needed, "core")
+    )]
+    TooManyCores { needed: Cores, most: Cores },
+    #[error("the task's time limit is {}, but executors live {} (the time limit of {manager}); lower the one or raise the other", brief(*limit), brief(*life))]
+    TooLong { limit: Duration, life: Duration, manager: String },
+    #[error("no executor can be had: {0}")]
+    NoneAllowed(Box<Reason>),
+    #[error("the task needs {0}, and no one executor has all that")]
+    NeverTogether(Needs),
+
+    // Why a request waits.
+    #[error(
+        "resource.{resource}.max is {cap}, {held} are held or requested, and {} more would pass it",
+        counted(more, resource)
+    )]
+    OverCap { resource: String, cap: u32, held: u32, more: u64 },
+    #[error("{host} has {free} of {} free", counted(needed, resource))]
+    HostLacksDevices { host: String, resource: String, free: usize, needed: u32, holders: Vec<(Address, Owner)> },
+    #[error("{host} has {free} of {} free", plural(needed, "core"))]
+    HostLacksCores { host: String, free: Cores, needed: Cores },
+    #[error("{manager} can't be reached: {error}")]
+    ManagerUnreachable { manager: String, error: String },
+    #[error("backing off after {}, until {}: {error}", plural(failures, "failure"), until.utc().format("%T UTC"))]
+    BackingOff { failures: u32, until: Time, error: String },
+    #[error("paused after {}, until {} or a new request or target: {error}", plural(failures, "failure"), until.utc().format("%T UTC"))]
+    RequestsPaused { failures: u32, until: Time, error: String },
+    #[error("about to be put to {0}")]
+    Unsent(String),
+    #[error("{0} may not have received it; looking for it there")]
+    Unconfirmed(String),
+    #[error("put to {0}, which has not listed it yet")]
+    Unlisted(String),
+    /// In the manager's own words.
+    #[error("{0}")]
+    Queued(String),
+    #[error("granted; the executor is starting")]
+    Starting,
+
+    // Why a task ended, or is queued again.
+    #[error("exit code {0}")]
+    ExitCode(i32),
+    #[error("killed by {0}")]
+    Signal(String),
+    #[error("{0}")]
+    NotStarted(String),
+    #[error("over its time limit of {}", brief(*.0))]
+    TimeLimit(Duration),
+    #[error("cancelled by the operator")]
+    Cancelled,
+    #[error("retried by the operator")]
+    Retried,
+    #[error("it had started as it was cancelled")]
+    StartedAsCancelled,
+    #[error("it was to follow {}, which did not succeed", named(*.0))]
+    DependencyFailed(TaskSelector),
+    #[error("its caller went away")]
+    ClientGone,
+    #[error("lost with executor {0}: {1}")]
+    ExecutorLost(ExecutorId, String),
+    #[error("lost with executor {0}: {1}; it was out of contact, so the task may have finished: check, then retry")]
+    MayHaveFinished(ExecutorId, String),
+    #[error("executor {0} was killed by the operator")]
+    ExecutorKilled(ExecutorId),
+    #[error("the core was stopped with --force")]
+    CoreStopped,
+}
+
+/// Who has a device.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Owner {
+    #[error("the driver")]
+    Driver,
+    #[error("executor {0}")]
+    Executor(ExecutorId),
+}
+
+impl Reason {
+    pub fn code(&self) -> ReasonCode {
+        use Reason::*;
+        match self {
+            Dependencies(_) => ReasonCode::Dependency,
+            ClientAway => ReasonCode::ClientAway,
+            Paused => ReasonCode::Paused,
+            CoreStopping | CoreStopped => ReasonCode::CoreStopped,
+            AboutToStart => ReasonCode::Starting,
+            Behind(..) | Reserved(_) => ReasonCode::Priority,
+            ShareTooSmall { .. } | NoneFree { .. } | TooFewFree { .. } | GpuUnusable { .. } => ReasonCode::Resources,
+            TooFewCores { .. } | NotFreeTogether(_) => ReasonCode::Resources,
+            Unreconciled(_) | Request(..) | ExecutorExpires { .. } | ExecutorSilent(_) => ReasonCode::NoExecutor,
+            ExecutorThrottled(..) | ExecutorClosed(_) | Capped(_) | AwaitingAllocation => ReasonCode::NoExecutor,
+            NoExecutor(_) | OverCap { .. } | HostLacksDevices { .. } | HostLacksCores { .. } => ReasonCode::NoExecutor,
+            ManagerUnreachable { .. } | BackingOff { .. } | RequestsPaused { .. } => ReasonCode::NoExecutor,
+            Unsent(_) | Unconfirmed(_) | Unlisted(_) | Queued(_) | Starting => ReasonCode::NoExecutor,
+            NoGpus { .. } | TooManyDevices { .. } | TooManyCores { .. } | TooLong { .. } => ReasonCode::Unschedulable,
+            NoneAllowed(_) | NeverTogether(_) => ReasonCode::Unschedulable,
+            ExitCode(_) => ReasonCode::ExitCode,
+            Signal(_) => ReasonCode::Signal,
+            NotStarted(_) => ReasonCode::NotStarted,
+            TimeLimit(_) => ReasonCode::TimeLimit,
+            Cancelled | StartedAsCancelled => ReasonCode::Cancelled,
+            Retried => ReasonCode::Retried,
+            DependencyFailed(_) => ReasonCode::DependencyFailed,
+            ClientGone => ReasonCode::ClientGone,
+            ExecutorLost(..) | MayHaveFinished(..) => ReasonCode::ExecutorLost,
+            ExecutorKilled(_) => ReasonCode::ExecutorKilled,
         }
-        Reasons(reasons)
     }
 
-    /// Why the job's first pending task waits, and why its others do.
-    pub(super) fn job_reasons(&self, job: &Job, reasons: &Reasons) -> (String, String) {
-        let both = |reason: String| (reason.clone(), reason);
-        if !job.unmet.is_empty() {
-            return both(format!("after {}", some_of(job.unmet.iter().map(|&on| named(on)))));
-        }
-        match reasons.0.get(&*job.kind).filter(|_| job.is_ready()) {
-            None => both("waiting for its caller to reconnect".into()),
-            Some(_) if self.meta.paused => both("the queue is paused".into()),
-            Some((head, why)) if head.job == job.record.id => (why.clone(), format!("behind {head}: {why}")),
-            Some((head, why)) => both(format!("behind {head}: {why}")),
-        }
+    /// Which addresses are taken, and by whom, in brackets.
+    fn holders(&self) -> String {
+        let Self::HostLacksDevices { holders, .. } = self else { return String::new() };
+        let held = holders.iter().take(8).map(|(address, owner)| format!("{address} is held by {owner}"));
+        format!(" ({})", joined(held, ", "))
     }
+}
 
-    fn lack(&self, kind: &Kind) -> String {
-        if self.stopping {
-            return "the core is stopping".into();
-        }
-        if let Some(why) = self.impossible(kind) {
-            return why;
-        }
-        if let Some(id) = self.unsure.iter().find(|id| self.executors.get(id).is_some_and(|one| !one.takes_tasks())) {
-            return format!("waiting to hear from executor {id}");
-        }
-        let (suited, claims) = (self.nearest(kind), &self.claims);
-        if suited.is_empty() {
-            return self.no_executor(kind);
-        }
-        if self.spot(kind, &[]).is_some() {
-            let in_the_way = (1..=claims.len()).find(|&count| self.spot(kind, &claims[..count]).is_none());
-            return in_the_way.map_or("about to start".into(), |count| {
-                format!("what is free is kept for {}, which is ahead in the queue", claims[count - 1].task)
-            });
-        }
-        let shortage = kind.needs.resources.iter().find_map(|(name, &amount)| self.shortage(&suited, name, amount));
-        shortage.unwrap_or_else(|| match suited.iter().map(|executor| executor.free_cores()).max() {
-            Some(free) if free < kind.needs.cores => {
-                format!("needs {}; the most free on one executor is {free}", plural(kind.needs.cores, "core"))
-            }
-            _ => format!("needs {}; no one executor has all that free", kind.needs),
-        })
-    }
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the core is stopping, and takes no new work")]
+    CoreStopping,
+    /// A request that makes no sense, in the words of whatever read it.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{what} is {size}, above the limit of {limit}")]
+    TooLarge { what: &'static str, size: usize, limit: usize },
+    #[error("{0}")]
+    Unschedulable(Reason),
+    #[error("there is no {}", named(*.0))]
+    NoSuchTask(TaskSelector),
+    #[error("there is no {} any more (retention)", named(*.0))]
+    Expired(TaskSelector),
+    #[error("{} belongs to a `gpudeck run`; run that again", named(*.0))]
+    BelongsToRun(TaskSelector),
+    #[error("{} follows {}, which did not succeed; retry both", named(*.0), named(*.1))]
+    FollowsFailure(TaskSelector, TaskSelector),
+    #[error("no task of {} failed, was cancelled or was lost", listed(.0))]
+    NothingToRetry(Vec<TaskSelector>),
+    #[error("{} would die ({}); add --force, or let them finish with `gpudeck executor drain`", plural(.0.len(), "task"), some_of(.0.iter()))]
+    KillNeedsForce(Vec<TaskId>),
+    #[error("{} would die ({}); add --force, or use `gpudeck core restart`, which keeps them", plural(.0.len(), "running task"), some_of(.0.iter()))]
+    StopNeedsForce(Vec<TaskId>),
+    #[error("{0}")]
+    OverCap(Reason),
+    #[error("{count} executors is above dynamicAllocation.maxExecutors, which is {max}")]
+    AboveMaximum { count: u64, max: u32 },
+    #[error("{0} executors is above the limit of {limit}", limit = limits::EXECUTORS)]
+    TooManyExecutors(u64),
+    #[error("{count} is below dynamicAllocation.minExecutors, which is {min}")]
+    BelowMinimum { count: u32, min: u32 },
+    #[error("an executor with {} can never be had: {host} offers {offered}", counted(gpus, GPU))]
+    HostTooSmall { gpus: u32, host: String, offered: u32 },
+    #[error("r{0} was granted, and is executor {0}; kill or drain that")]
+    AlreadyGranted(ExecutorId),
+    #[error("r{0} is still a request; withdraw it")]
+    StillARequest(ExecutorId),
+    #[error("there is no request r{0}")]
+    NoSuchRequest(ExecutorId),
+    #[error("there is no executor {0}")]
+    NoSuchExecutor(ExecutorId),
+    #[error("executor {0} is already gone")]
+    ExecutorGone(ExecutorId),
+    #[error("the core no longer wants executor {0}")]
+    Unwanted(ExecutorId),
+    #[error("r{0} was not asked for on that host")]
+    WrongHost(ExecutorId),
+    #[error("{0}{holders}", holders = .0.holders())]
+    DevicesTaken(Reason),
+    #[error("{0}{holders}; {1} is not isolating devices, and a card is never booked twice", holders = .0.holders())]
+    NotIsolated(Reason, String),
+    /// The executor must try again: a cluster can hand a card on before a poll shows that its last holder is gone.
+    #[error("its cards are not known to be free yet")]
+    TooEarly,
+}
 
-    fn shortage(&self, suited: &[&Executor], name: &str, amount: Amount) -> Option<String> {
-        let (mut largest, mut most, mut barred) = (Share::NONE, 0, None);
-        for executor in suited {
-            let mut whole = 0;
-            for (address, free) in executor.pools.get(name)?.free() {
-                match self.blocked(executor, name, address) {
-                    Some(why) => barred = barred.or_else(|| Some(format!("; GPU {address} gets no tasks: {why}"))),
-                    None => (largest, whole) = (largest.max(free), whole + u32::from(free == Share::WHOLE)),
-                }
-            }
-            most = most.max(whole);
-        }
-        let (device, barred) = (if name == GPU { "GPU" } else { name }, barred.unwrap_or_default());
-        match (amount.is_fraction(), most) {
-            (true, _) if largest >= amount.share() => None,
-            (true, _) => Some(format!("needs {amount} on one {device}; the largest free share is {largest}{barred}")),
-            (false, _) if most >= amount.devices() => None,
-            (false, 0) => Some(format!("needs {}; none is free{barred}", counted(amount, name))),
-            (false, _) => {
-                Some(format!("needs {}; the most free on one executor is {most}{barred}", counted(amount, name)))
-            }
-        }
-    }
-
-    fn no_executor(&self, kind: &Kind) -> String {
-        if let Some(request) =
-            self.executors.members(Group::Requests).find(|one| one.is_open() && self.will_suit(one, kind))
-        {
-            return format!("waiting for request {}: {}", request.record.id.as_request(), self.request_reason(request));
-        }
-        let big_enough = |one: &&Executor| one.is_live() && one.record.shape.slots(&kind.needs) > 0;
-        match (self.executors.values().filter(big_enough).min_by_key(|one| !one.is_open()), self.capped()) {
-            (Some(one), _) if !one.lasts_for(kind, self.now) => format!(
-                "its time limit is {}, and executor {} has only {} left",
-                brief(kind.time_limit.unwrap_or_default()),
-                one.record.id,
-                brief(one.record.expires_at.unwrap_or_default().since(self.now))
-            ),
-            (Some(one), _) if !one.connected => format!("executor {} is out of contact", one.record.id),
-            (Some(one), _) => format!("executor {} takes no new tasks, and no other can run it", one.record.id),
-            (None, Some(cap)) => format!("no executor can run it, and {cap}"),
-            (None, None) if self.rules.dynamic.is_some() => {
-                "waiting for dynamic allocation to ask for an executor".into()
-            }
-            (None, None) => format!("no running executor has {}; request one", kind.needs),
-        }
-    }
-
-    /// The back-off or outage that keeps requests from being made.
-    pub(super) fn hindrance(&self) -> Option<String> {
-        if let Some(error) = &self.ledger.unreachable {
-            return Some(format!("{} can't be reached: {error}", self.rules.manager));
-        }
-        let setback = self.ledger.setback.as_ref()?;
-        let (failures, error, at) =
-            (plural(setback.failures, "failure"), &setback.error, setback.retry_at.utc().format("%T UTC"));
-        Some(match setback.failures {
-            ..FAILURES => format!("backing off after {failures}, until {at}: {error}"),
-            _ => format!("paused after {failures}, until {at} or a new request or target: {error}"),
-        })
-    }
-
-    pub(super) fn request_reason(&self, request: &Executor) -> String {
-        let (record, manager) = (&request.record, &self.rules.manager);
-        match (record.phase, &request.standing) {
-            (Phase::Wanted, _) => (record.launched_by == ExecutorOrigin::Local)
-                .then(|| self.local_grant(record).err())
-                .flatten()
-                .or_else(|| self.hindrance())
-                .unwrap_or_else(|| format!("about to be put to {manager}")),
-            (_, Some(AllocationState::Waiting(words))) => words.clone(),
-            (_, Some(_)) => "granted; the executor is starting".into(),
-            (_, None) if record.launched_by == ExecutorOrigin::Local => "granted; the executor is starting".into(),
-            (_, None) if request.doubtful => format!("{manager} may not have received it; looking for it there"),
-            (_, None) => format!("put to {manager}, which has not listed it yet"),
-        }
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        use ErrorKind::{Refused, Unknown, Unreachable};
+        use Refusal::*;
+        let (kind, code) = match refusal {
+            CoreStopping => (Refused, Code::CoreStopping),
+            Invalid(_) => (Refused, Code::InvalidRequest),
+            TooLarge { .. } | OverCap(_) | AboveMaximum { .. } | TooManyExecutors(_) => (Refused, Code::OverLimit),
+            BelowMinimum { .. } | HostTooSmall { .. } => (Refused, Code::OverLimit),
+            Unschedulable(_) => (Refused, Code::Unschedulable),
+            NoSuchTask(_) | Expired(_) => (Unknown, Code::NoSuchJob),
+            NoSuchRequest(_) | NoSuchExecutor(_) | ExecutorGone(_) => (Unknown, Code::NoSuchExecutor),
+            FollowsFailure(..) => (Refused, Code::DependencyFailed),
+            KillNeedsForce(_) | StopNeedsForce(_) => (Refused, Code::TasksWouldDie),
+            BelongsToRun(_) | NothingToRetry(_) | AlreadyGranted(_) | StillARequest(_) => (Refused, Code::WrongState),
+            Unwanted(_) | WrongHost(_) | DevicesTaken(_) | NotIsolated(..) => (Refused, Code::WrongState),
+            TooEarly => (Unreachable, Code::WrongState),
+        };
+        Self::new(kind, refusal).with_code(code)
     }
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::Sched;
-use super::executor::Executor;
-use super::job::{Job, Tries};
-use super::reason::Reasons;
-use super::roster::Group;
+use super::cluster::{Contact, Executor, Group, Lifecycle, RunningTask};
+use super::jobs::{Job, Tries};
+use super::placement::{Explanation, Plan, State};
+use super::provision::{Request, RequestState};
+use super::reason::Reason;
 use crate::api::{
-    AddressView, DriverView, DynamicView, ExecutorView, JobView, RequestState, RequestView, Selection, Snapshot,
-    SourceView, SpareView, Summary, TaskView, Usage, WorkerView,
+    self, AddressView, DriverView, DynamicView, ExecutorView, JobView, RequestView, Selection, Snapshot, SourceView,
+    SpareView, Summary, TaskView, Usage, WorkerView,
 };
 use crate::model::text::brief;
-use crate::model::{AllocationState, ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
-use crate::record::{Assignment, ExecutorOrigin, ExecutorRecord, JobRecord, Leaving};
-use crate::view::hours;
+use crate::model::{ExecutorId, ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
+use crate::record::{Assignment, ExecutorRecord, JobRecord};
+use crate::view::{self, hours};
 
 /// A job's pending tasks, still as ranges: a million rows take too long to make on the core's thread.
 #[derive(Debug)]
@@ -23,265 +23,267 @@ pub struct Backlog {
     indices: Indices,
     tries: BTreeMap<u32, Tries>,
     first: Option<u32>,
-    reasons: (String, String),
+    /// Why the job's first pending task waits, and why its others do.
+    reasons: (Reason, Reason),
 }
 
 impl Backlog {
     pub fn tasks(&self) -> impl Iterator<Item = TaskView> {
-        self.indices.iter().map(|index| {
-            let reason = if Some(index) == self.first { &self.reasons.0 } else { &self.reasons.1 };
-            let tries = self.tries.get(&index);
-            let reason = match tries.and_then(|tries| Some((tries.attempts, tries.note.as_ref()?))) {
-                Some((attempt, note)) => format!("{reason} (queued again after attempt {attempt}: {note})"),
-                None => reason.clone(),
-            };
-            let attempts = tries.map_or(0, |tries| tries.attempts);
-            TaskView { attempts, ..crate::view::task(&self.record, index, TaskState::Pending, Some(reason)) }
+        let [first, others] = [&self.reasons.0, &self.reasons.1].map(|reason| (reason.to_string(), reason.code()));
+        self.indices.iter().map(move |index| {
+            let (mut reason, code) = if Some(index) == self.first { first.clone() } else { others.clone() };
+            let Tries { attempts, note, .. } = self.tries.get(&index).cloned().unwrap_or_default();
+            if let Some(note) = note {
+                reason += &format!(" (queued again after attempt {attempts}: {note})");
+            }
+            TaskView {
+                attempts,
+                reason_code: Some(code),
+                ..view::task(&self.record, index, TaskState::Pending, Some(reason))
+            }
         })
     }
 }
 
-/// A snapshot with its running tasks, and the pending ones that follow them. Each list has up to one
-/// row more than the selection allows, to show that it was cut.
+/// A snapshot with its running tasks, and the pending ones that follow them. Each list has up to one row more than the
+/// selection allows, to show that it was cut.
 #[derive(Debug)]
 pub struct LiveView {
     pub snapshot: Snapshot,
     pub backlog: Vec<Backlog>,
 }
 
-impl Sched {
-    pub fn view(&self, selection: &Selection) -> LiveView {
-        let (most, reasons) = (selection.limit + 1, self.reasons());
-        let mut snapshot = Snapshot::new(self.now, self.summary());
-        let chosen = |id: crate::model::ExecutorId| {
-            selection.executor.is_none() || selection.wants_executor(Some(&id.to_string()))
-        };
-        let live = self.executors.values().filter(|executor| executor.is_live() && chosen(executor.record.id));
-        let departed = self.departed.iter().filter(|record| chosen(record.id)).map(record_view);
-        snapshot.executors = live.map(|executor| self.executor_view(executor)).chain(departed).take(most).collect();
-        let requests = self.executors.values().filter(|executor| !executor.is_live() && executor.is_staying());
-        snapshot.requests = requests.take(most).map(|request| self.request_view(request)).collect();
-        snapshot.workers.extend(self.worker_view());
-        snapshot.events = self.events.iter().skip(self.events.len().saturating_sub(selection.limit)).cloned().collect();
+pub struct View<'a> {
+    state: State<'a>,
+    explanation: Explanation<'a>,
+}
 
-        let unfiltered = selection.job.is_none() && selection.name.is_none();
-        let wanted = |job: &&Job| unfiltered || selection.wants_job(&job.record.id.to_string(), &job.record.name);
+impl<'a> View<'a> {
+    pub fn new(plan: &Plan, state: State<'a>) -> Self {
+        Self { state, explanation: Explanation::new(plan, state) }
+    }
+
+    pub fn snapshot(&mut self, selection: &Selection) -> LiveView {
+        let (State { jobs, cluster, policy, provision, context }, most) = (self.state, selection.limit + 1);
+        let mut snapshot = Snapshot::new(context.now(), self.summary());
+        let is_chosen =
+            |id: ExecutorId| selection.executor.is_none() || selection.wants_executor(Some(&id.to_string()));
+        let live = cluster.iter().filter(|executor| is_chosen(executor.id())).map(|executor| self.executor(executor));
+        let departed = cluster.departed().filter(|record| is_chosen(record.id)).map(executor_row);
+        snapshot.executors = live.chain(departed).take(most).collect();
+        snapshot.requests = provision.ledger().wanted().take(most).map(|request| self.request(request)).collect();
+        snapshot.workers.extend(self.worker());
+        snapshot.events = context.latest_events(selection.limit);
+
+        let is_unfiltered = selection.job.is_none() && selection.name.is_none();
+        let is_wanted = |job: &&Job| is_unfiltered || selection.wants_job(&job.id().to_string(), &job.record().name);
+        let job_of = |task: &RunningTask| jobs.get(task.assignment.run.task.job).filter(is_wanted);
         if selection.wants_state(TaskState::Running) {
-            let running = self.running.values().filter(|holding| chosen(holding.executor));
-            let views = running
-                .filter_map(|holding| Some(running_view(self.job(holding.run.task.job).filter(wanted)?, holding)));
-            snapshot.tasks = views.take(most).collect();
+            let running = cluster.tasks(..).filter(|task| is_chosen(task.assignment.executor));
+            snapshot.tasks =
+                running.filter_map(|task| Some(running_row(job_of(task)?, &task.assignment))).take(most).collect();
         }
-        let waiting = || self.queue.waiting.iter().filter_map(|(_, id)| self.job(*id)).filter(wanted);
-        let mut busy: Vec<JobId> = self.running.keys().map(|task| task.job).collect();
-        busy.dedup();
-        let busy =
-            busy.into_iter().filter_map(|id| self.job(id)).filter(wanted).filter(|job| job.record.counts.pending == 0);
-        let jobs =
-            waiting().chain(busy).filter(|job| selection.state.is_none_or(|state| job.record.counts.get(state) > 0));
-        snapshot.jobs = jobs.take(most).map(|job| self.described(job, &reasons)).collect();
+        let mut only_running: Vec<&Job> =
+            cluster.tasks(..).filter_map(job_of).filter(|job| job.next_task().is_none()).collect();
+        only_running.dedup_by_key(|job| job.id());
+        let unfinished = policy.waiting(jobs).filter(is_wanted).chain(only_running);
+        let in_state = unfinished.filter(|job| selection.state.is_none_or(|state| job.record().counts.get(state) > 0));
+        snapshot.jobs = in_state.take(most).map(|job| self.job(job)).collect();
 
         let mut room = (most - snapshot.tasks.len()).min(selection.per_state.map_or(most, |each| each + 1));
         let mut backlog = Vec::new();
-        for job in waiting().take_while(|_| selection.wants_state(TaskState::Pending) && selection.executor.is_none()) {
-            if room == 0 {
+        for job in policy.waiting(jobs).filter(is_wanted) {
+            if room == 0 || !selection.wants_state(TaskState::Pending) || selection.executor.is_some() {
                 break;
             }
-            let mut indices = Indices::default();
-            for range in job.tasks(TaskState::Pending).ranges() {
-                let length = range.len().min(room);
-                indices.add(range.start..range.start + length as u32);
-                room -= length;
-                if room == 0 {
-                    break;
-                }
-            }
-            backlog.push(self.backlog(job, indices, &reasons));
+            let indices = job.tasks(TaskState::Pending).first_few(room);
+            room -= indices.len() as usize;
+            backlog.push(self.backlog(job, indices));
         }
         LiveView { snapshot, backlog }
     }
 
-    fn backlog(&self, job: &Job, indices: Indices, reasons: &Reasons) -> Backlog {
-        let tries =
-            indices.ranges().flat_map(|range| job.tries.range(range)).map(|(index, tries)| (*index, tries.clone()));
+    fn backlog(&mut self, job: &Job, indices: Indices) -> Backlog {
+        let tries = indices.ranges().flat_map(|range| job.tries().range(range));
         Backlog {
-            record: job.record.clone(),
-            tries: tries.collect(),
+            record: job.record().clone(),
+            tries: tries.map(|(index, tries)| (*index, tries.clone())).collect(),
             first: job.tasks(TaskState::Pending).first(),
-            reasons: self.job_reasons(job, reasons),
+            reasons: self.explanation.reasons(job),
             indices,
         }
     }
 
-    pub fn job_view(&self, job: &Job) -> JobView {
-        self.described(job, &self.reasons())
-    }
-
     /// A task that is pending or running.
-    pub fn task_view(&self, task: TaskId) -> Option<TaskView> {
-        let job = self.job(task.job)?;
-        match self.running.get(&task) {
-            Some(holding) => Some(running_view(job, holding)),
-            None => self.backlog(job, job.select(Some(task.index), TaskState::Pending), &self.reasons()).tasks().next(),
+    pub fn task(&mut self, task: TaskId) -> Option<TaskView> {
+        let job = self.state.jobs.get(task.job)?;
+        match (self.state.cluster.task(task), job.state(task.index)?) {
+            (Some(running), _) => Some(running_row(job, &running.assignment)),
+            (None, TaskState::Pending) => self.backlog(job, (task.index..task.index + 1).into()).tasks().next(),
+            _ => None,
         }
     }
 
-    /// The GPU seconds of attempts that are still running.
-    fn accruing<'a>(&self, holdings: impl Iterator<Item = &'a Assignment>) -> f64 {
-        let each = |holding: &Assignment| {
-            let gpus = self.job(holding.run.task.job).map_or(0.0, |job| job.kind.needs.gpus().as_f64());
-            gpus * self.now.since(holding.run.started).as_secs_f64()
-        };
-        holdings.map(each).sum()
-    }
-
-    fn described(&self, job: &Job, reasons: &Reasons) -> JobView {
-        let (id, pending) = (job.record.id, job.tasks(TaskState::Pending));
-        let running = self.running.range(id.task(0)..id.task(u32::MAX)).map(|(_, holding)| holding);
+    pub fn job(&mut self, job: &Job) -> JobView {
+        let pending = job.tasks(TaskState::Pending);
+        let reason = (!pending.is_empty()).then(|| self.explanation.reasons(job).0);
         JobView {
             waiting: (!pending.is_empty()).then(|| pending.abridged(4)),
-            reason: (!pending.is_empty()).then(|| self.job_reasons(job, reasons).0),
-            gpu_hours_held: Some(hours(job.record.gpu_time.held + self.accruing(running))),
-            ..crate::view::job(&job.record)
+            reason_code: reason.as_ref().map(Reason::code),
+            reason: reason.map(|reason| reason.to_string()),
+            gpu_hours_held: Some(hours(job.record().gpu_time.held + self.accruing(job.id(), job.id()))),
+            ..view::job(job.record())
         }
     }
 
-    pub fn summary(&self) -> Summary {
-        let held = self.meta.gpu_time.held + self.accruing(self.running.values());
-        let owning = |one: &Executor| {
-            Some(f64::from(one.record.shape.count(GPU)) * self.now.since(one.record.started_at?).as_secs_f64())
+    /// The GPU seconds of the attempts of these jobs that are still running.
+    fn accruing(&self, first: JobId, last: JobId) -> f64 {
+        let each = |task: &RunningTask| {
+            task.class.needs.gpus().as_f64() * self.state.context.now().since(task.assignment.run.started).as_secs_f64()
         };
-        let owned = self.meta.owned + self.executors.values().filter_map(owning).sum::<f64>();
-        let no_gpus = self.rules.no_gpus.clone().filter(|_| self.total(Group::Serving).count(GPU) == 0);
-        let capped = self.capped().map(|why| format!("the target is not met: {why}"));
-        let hindered = self.hindrance().filter(|_| !self.executors.is_empty());
+        self.state.cluster.tasks(first.task(0)..=last.task(u32::MAX)).map(each).sum()
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let (State { cluster, provision, .. }, settings) = (self.state, self.state.context.settings());
+        let has_no_gpus = || cluster.members(Group::Staying).all(|executor| executor.record().shape.count(GPU) == 0);
+        let capped = provision.capped(cluster, settings).map(|why| format!("the target is not met: {why}"));
+        let obstacle = provision.ledger().obstacle(settings).filter(|_| provision.len(cluster) > 0);
+        [settings.no_gpus.clone().filter(|_| has_no_gpus()), capped, obstacle.map(|why| why.to_string())]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn summary(&self) -> Summary {
+        let (State { jobs, cluster, policy, provision, context }, settings) =
+            (self.state, self.state.context.settings());
+        let held = jobs.gpu_time().held + self.accruing(JobId(0), jobs.next_id());
         Summary {
             source: SourceView {
-                name: self.rules.host.clone(),
-                manager: Some(self.rules.manager.clone()),
+                name: settings.host.clone(),
+                manager: Some(settings.manager.clone()),
                 ..SourceView::default()
             },
-            target: Some(self.target()),
-            driver: DriverView { resources: Some(self.rules.driver.clone()) },
-            counts: self.queue.counts,
-            paused: self.meta.paused,
-            executor_shape: Some(self.usual.clone()),
-            dynamic_allocation: self.rules.dynamic.map(|dynamic| DynamicView { min: dynamic.min, max: dynamic.max }),
+            target: Some(provision.target()),
+            driver: DriverView { resources: Some(settings.driver.clone()) },
+            counts: jobs.counts(),
+            paused: policy.is_paused(),
+            executor_shape: Some(settings.default_shape()),
+            dynamic_allocation: settings.dynamic.map(|dynamic| DynamicView { min: dynamic.min, max: dynamic.max }),
             usage: Usage {
                 gpu_hours_held: Some(hours(held)),
-                gpu_hours_used: self.meta.gpu_time.used.map(hours),
-                gpu_hours_without_task: Some(hours((owned - held).max(0.0))),
+                gpu_hours_used: jobs.gpu_time().used.map(hours),
+                gpu_hours_without_task: Some(hours((cluster.gpu_seconds_owned(context.now()) - held).max(0.0))),
             },
-            notices: [no_gpus, capped, hindered].into_iter().flatten().collect(),
+            notices: self.notices(),
             ..Summary::default()
         }
     }
 
-    fn executor_view(&self, executor: &Executor) -> ExecutorView {
-        let mut view = record_view(&executor.record);
-        let silence = self.now.since(executor.heard);
-        if executor.dead || (!executor.connected && silence >= self.rules.heartbeat_timeout && executor.is_staying()) {
-            view.state = ExecutorState::Lost;
-            view.reason =
-                view.reason.or_else(|| Some(format!("out of contact for {}; its tasks may still run", brief(silence))));
-        } else if !executor.is_open() {
-            view.state = ExecutorState::Draining;
-            view.reason = view
-                .reason
-                .or_else(|| Some(if executor.surplus { "above the target" } else { "shutting down" }.into()));
-        } else if !executor.connected {
-            view.reason = Some("reconnecting".into());
-        }
-        view.running = executor.tasks.len() as u32;
-        view.cores_used = Some(executor.cores_used.as_f64());
-        for (name, pool) in &executor.pools {
+    fn executor(&self, executor: &Executor) -> ExecutorView {
+        let (mut view, context) = (executor_row(executor.record()), self.state.context);
+        let silence = executor.silent_since().map(|since| context.now().since(since));
+        let is_lost = executor.is_staying() && silence >= Some(context.settings().heartbeat_timeout);
+        let (state, reason) = match (executor.lifecycle(), executor.contact()) {
+            (Lifecycle::Dead, _) => (ExecutorState::Lost, None),
+            _ if is_lost => (
+                ExecutorState::Lost,
+                silence.map(|span| format!("out of contact for {}; its tasks may still run", brief(span))),
+            ),
+            (Lifecycle::Serving, Contact::Connected) => (ExecutorState::Running, None),
+            (Lifecycle::Serving, Contact::Silent { .. }) => (ExecutorState::Running, Some("reconnecting".into())),
+            (Lifecycle::Surplus, _) => (ExecutorState::Draining, Some("above the target".into())),
+            _ => (ExecutorState::Draining, Some("shutting down".into())),
+        };
+        (view.state, view.reason) = (state, view.reason.or(reason));
+        (view.running, view.cores_used) = (executor.tasks().len() as u32, Some(executor.cores_used().as_f64()));
+        for (resource, pool) in executor.pools() {
             let rows = pool.holders().map(|(address, holders)| {
-                let device = self.devices_of(executor).get(name, address).filter(|_| executor.connected);
+                let device = executor.device(resource, address).filter(|_| silence.is_none());
                 AddressView {
                     address: address.clone(),
-                    used: Some(holders.iter().fold(Share::NONE, |sum, &(_, share)| sum + share).as_f64()),
+                    used: Some(
+                        holders.iter().fold(Share::NONE, |sum, &(_, share)| sum + share).min(Share::WHOLE).as_f64(),
+                    ),
                     tasks: Some(holders.iter().map(|(task, _)| task.to_string()).collect()),
-                    blocked: device.and_then(|device| device.blocked.clone()),
+                    blocked: executor.problem(resource, address).filter(|_| silence.is_none()).map(ToString::to_string),
                     idle_since: device.and_then(|device| device.idle_since),
                     device: device.map(|device| device.reading.clone()),
                 }
             });
-            view.resources.insert(name.clone(), rows.collect());
+            view.resources.insert(resource.clone(), rows.collect());
         }
         view
     }
 
-    fn request_view(&self, request: &Executor) -> RequestView {
-        let record = &request.record;
-        let local = record.launched_by == ExecutorOrigin::Local;
-        let granted = request.standing == Some(AllocationState::Granted) || request.is_awaited();
+    fn request(&self, request: &Request) -> RequestView {
+        let (State { cluster, provision, .. }, settings, record) =
+            (self.state, self.state.context.settings(), request.record());
+        let is_granted = *request.state() == RequestState::Granted || (settings.is_local() && request.is_sent());
         RequestView {
             id: record.id.as_request(),
-            state: if granted { RequestState::Starting } else { RequestState::Pending },
-            reason: self.request_reason(request),
+            state: if is_granted { api::RequestState::Starting } else { api::RequestState::Pending },
+            reason: provision.request_reason(request, cluster, settings).to_string(),
             shape: Some(record.shape.clone()),
-            promise: self.ledger.promise.or(local.then_some(Promise::Instant)),
+            promise: provision.promise().or(settings.is_local().then_some(Promise::Instant)),
             requested_at: Some(record.requested_at),
             origin: record.origin.clone(),
         }
     }
 
-    fn worker_view(&self) -> Option<WorkerView> {
+    /// The core's own host, with the addresses that no executor has.
+    fn worker(&self) -> Option<WorkerView> {
+        let (cluster, settings) = (self.state.cluster, self.state.context.settings());
         let mut resources: BTreeMap<String, Vec<SpareView>> = BTreeMap::new();
-        for (all, kept) in [(&self.rules.worker, false), (&self.rules.driver, true)] {
-            for (name, addresses) in all {
-                let key = (self.rules.host.clone(), name.clone());
-                let spare = addresses.iter().filter_map(|address| {
-                    let holder = match self.hosts.holder(&key, address) {
-                        Some(id) if self.executors.get(&id).is_some_and(Executor::is_live) => return None,
-                        request => request.map(|id| id.as_request()).or(kept.then(|| "driver".into())),
-                    };
-                    let device = self.own_devices().get(name, address);
-                    let blocked = device.and_then(|device| device.blocked.clone());
-                    Some(SpareView {
-                        address: address.clone(),
-                        holder,
-                        blocked,
-                        device: device.map(|one| one.reading.clone()),
-                    })
-                });
-                resources.entry(name.clone()).or_default().extend(spare);
+        for (all, usual_holder) in [(&settings.worker, None), (&settings.driver, Some("driver"))] {
+            for (resource, addresses) in all {
+                let spare = resources.entry(resource.clone()).or_default();
+                for address in addresses {
+                    let owner = cluster.hosts().owner(&settings.host, resource, address);
+                    if owner.is_none_or(|id| cluster.get(id).is_none()) {
+                        let device = cluster.unowned_device(resource, address);
+                        spare.push(SpareView {
+                            address: address.clone(),
+                            holder: owner.map(ExecutorId::as_request).or(usual_holder.map(String::from)),
+                            blocked: device.and_then(|device| device.problem.as_ref()).map(ToString::to_string),
+                            device: device.map(|device| device.reading.clone()),
+                        });
+                    }
+                }
             }
         }
         (!resources.is_empty()).then(|| WorkerView {
-            id: self.rules.host.clone(),
-            host: self.rules.host.clone(),
+            id: settings.host.clone(),
+            host: settings.host.clone(),
             resources,
         })
     }
-
-    /// What is running now, for the timeline.
-    pub fn holdings(&self) -> impl Iterator<Item = (&JobRecord, &Assignment)> {
-        self.running.values().filter_map(|holding| Some((&self.job(holding.run.task.job)?.record, holding)))
-    }
 }
 
-fn running_view(job: &Job, holding: &Assignment) -> TaskView {
-    let reason = holding.stopping.as_ref().map(|(_, why)| format!("stopping: {why}"));
+fn running_row(job: &Job, assignment: &Assignment) -> TaskView {
+    let (run, stop) = (&assignment.run, assignment.stopping.as_ref());
     TaskView {
-        executor: Some(holding.executor.to_string()),
-        addresses: Some(holding.run.addresses.clone()),
-        attempts: holding.run.attempt,
-        started_at: Some(holding.run.started),
-        ..crate::view::task(&job.record, holding.run.task.index, TaskState::Running, reason)
+        executor: Some(assignment.executor.to_string()),
+        addresses: Some(run.addresses.clone()),
+        attempts: run.attempt,
+        started_at: Some(run.started),
+        reason_code: stop.and_then(|stop| stop.code),
+        ..view::task(
+            job.record(),
+            run.task.index,
+            TaskState::Running,
+            stop.map(|stop| format!("stopping: {}", stop.reason)),
+        )
     }
 }
 
-fn record_view(record: &ExecutorRecord) -> ExecutorView {
-    let state = match record.ended_at {
-        None => ExecutorState::Running,
-        Some(_) if record.leaving >= Some(Leaving::Dismissed) => ExecutorState::Exited,
-        Some(_) => ExecutorState::Lost,
-    };
+/// An executor that is gone, or what the record alone tells of a live one.
+fn executor_row(record: &ExecutorRecord) -> ExecutorView {
     ExecutorView {
         id: record.id.to_string(),
         host: record.host.clone(),
-        state,
+        state: if record.was_dismissed() { ExecutorState::Exited } else { ExecutorState::Lost },
         pid: record.pid,
         resources: record.resources.keys().map(|name| (name.clone(), Vec::new())).collect(),
         cores: record.shape.cores.map(|cores| cores.as_f64()),

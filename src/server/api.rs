@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use aide::axum::ApiRouter;
@@ -28,9 +27,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::access::{Auth, Permission, Principal, authorise};
+use super::driver::{Driver, Setup};
 use super::feed::Feeds;
 use super::queries::Queries;
-use super::{executors, waiters};
+use super::{links, logs};
 use crate::api::{
     COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply,
     Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, WaitQuery, limits,
@@ -49,8 +49,7 @@ const NDJSON: &str = "application/x-ndjson";
 pub struct Api {
     pub queries: Queries,
     pub feeds: Arc<Feeds>,
-    pub logs: PathBuf,
-    pub patience: Patience,
+    pub setup: Arc<Setup>,
 }
 
 type Shared = State<Arc<Api>>;
@@ -161,7 +160,7 @@ pub fn router(api: &Arc<Api>, auth: &Auth) -> Router {
 }
 
 async fn status(State(api): Shared) -> Answer<Status> {
-    api.queries.handle.ask(|core| Ok(Json(core.status()))).await
+    api.queries.handle.ask(|driver| Ok(Json(driver.status()))).await
 }
 
 async fn snapshot(
@@ -187,7 +186,7 @@ async fn details(State(api): Shared, Path(DetailsPath { id }): Path<DetailsPath>
 }
 
 async fn log(State(api): Shared, query: Params<LogQuery>) -> Built<Bytes> {
-    let chunk = api.queries.log(api.logs.clone(), query?.0).await?;
+    let chunk = logs::read(&api.queries, api.setup.home.logs(), query?.0).await?;
     let position = [(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())];
     let incomplete = chunk.incomplete.map(|why| [(INCOMPLETE_HEADER, utf8_percent_encode(&why, ESCAPED).to_string())]);
     Ok((position, incomplete, chunk.bytes).into_response().into_api())
@@ -195,7 +194,7 @@ async fn log(State(api): Shared, query: Params<LogQuery>) -> Built<Bytes> {
 
 async fn logged(State(api): Shared, Path(LoggedPath { job, stream }): Path<LoggedPath>) -> Answer<Logged> {
     let stream: Stream = stream.parse().map_err(Error::refused)?;
-    api.queries.logged(api.logs.clone(), job.parse().map_err(Error::refused)?, stream).await.map(Json)
+    logs::logged(&api.queries, api.setup.home.logs(), job.parse().map_err(Error::refused)?, stream).await.map(Json)
 }
 
 async fn timeline(State(api): Shared, query: Params<TimelineQuery>) -> Answer<Timeline> {
@@ -203,17 +202,17 @@ async fn timeline(State(api): Shared, query: Params<TimelineQuery>) -> Answer<Ti
 }
 
 async fn settings(State(api): Shared) -> Answer<Vec<SettingView>> {
-    api.queries.handle.ask(|core| Ok(Json(core.config.listing()))).await
+    Ok(Json(api.setup.config.listing()))
 }
 
 async fn wait(State(api): Shared, JsonBody(query): JsonBody<WaitQuery>) -> Answer<Progress> {
-    waiters::wait(&api.queries.handle, query).await.map(Json)
+    api.queries.handle.wait(query).await.map(Json)
 }
 
 async fn metrics(State(api): Shared) -> Built<String> {
     let (selection, patience) = (
         Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
-        api.patience,
+        Patience { idle: api.setup.config.alert_idle, request: api.setup.config.alert_request },
     );
     let text = api
         .queries
@@ -222,26 +221,25 @@ async fn metrics(State(api): Shared) -> Built<String> {
 }
 
 async fn command(State(api): Shared, JsonBody(command): JsonBody<Command>) -> Answer<Reply> {
-    api.queries.handle.call(|core, responder| core.command(command, responder)).await.map(Json)
+    if let Command::Submit(submission) = &command {
+        api.setup.config.conflicts(&submission.settings)?;
+    }
+    api.queries.handle.command(command).await.map(Json)
 }
 
 async fn briefing(State(api): Shared, query: Params<HashMap<String, String>>) -> Result<Response, Error> {
     let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Error::refused)?;
-    let brief = move |core: &mut super::Core| {
-        let wanted = |id| {
-            core.sched.executor(id).ok_or_else(|| Error::unknown(format!("the core no longer wants executor {id}")))
-        };
-        let shape = request.map(wanted).transpose()?.map(|record| record.shape.clone());
-        Ok(Json(Briefing { settings: core.config.given(), shape }).into_response())
-    };
-    api.queries.handle.ask(brief).await
+    let shape =
+        move |driver: &mut Driver| request.map(|id| Ok(driver.core().scheduler().shape_of(id)?.clone())).transpose();
+    Ok(Json(Briefing { settings: api.setup.config.given(), shape: api.queries.handle.ask(shape).await? })
+        .into_response())
 }
 
 async fn executor(State(api): Shared, Extension(principal): Extension<Principal>, request: Request) -> Response {
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
-            let (inbox, link) = channel::open(TokioIo::new(stream));
-            executors::serve(api.queries.handle.clone(), inbox, link, principal == Principal::Owner).await;
+            let (link, on_host) = (channel::open(TokioIo::new(stream)), principal == Principal::Owner);
+            links::serve_executor(api.queries.handle.clone(), api.setup.clone(), link, on_host).await;
         }
     });
     (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "gpudeck")]).into_response()

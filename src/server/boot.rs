@@ -1,6 +1,6 @@
 //! Starting a core: the lock, the store, the resource check, the manager and the listeners.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,30 +9,28 @@ use std::time::Duration;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::net::UnixListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::access::{Auth, Tcp, serve_socket, token_file};
 use super::api::{Api, router};
-use super::durable::Durable;
+use super::driver::{Clock, Driver, FLAGS, Handle, Setup};
 use super::feed::Feeds;
-use super::managing::Managing;
+use super::links;
+use super::manager_thread::ManagerThread;
 use super::queries::Queries;
-use super::{Clock, Core, Handle};
 use crate::api::OsText;
 use crate::config::{Config, Home, ManagerKind, Sources};
+use crate::core::{self, Core};
 use crate::device::{self, Survey, Telemetry};
 use crate::manager::local::Local;
 use crate::manager::{Context, Manager, cluster};
-use crate::mirror::alerts::Patience;
-use crate::model::{Error, GPU, JobId, Role, Severity};
+use crate::model::{Error, GPU, Role, Severity};
 use crate::process;
 use crate::record::{ExecutorOrigin, Phase, Saved};
-use crate::sched::{Event, Rules, Sched};
+use crate::sched::{self, Event, Scheduler};
 use crate::store::{self, History, Store};
 
-/// The flags of a core that has not stopped cleanly.
-pub const FLAGS: &str = "flags";
 /// Placement waits this long for the first telemetry.
 const FIRST_READING: Duration = Duration::from_secs(2);
 
@@ -47,7 +45,7 @@ pub struct Started {
 pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, Error> {
     umask(Mode::RWXG | Mode::RWXO);
     home.private("logs")?;
-    home.private("results")?;
+    let spool_folder = home.private("results")?;
     let manager_folder = home.private("manager")?;
     let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", home.state.display()));
     let Some(lock) = crate::config::HomeLock::acquire(&home)? else { return Ok(None) };
@@ -64,12 +62,11 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     }
     let config = Config::load(&sources, &home)?;
     let survey = device::survey(&config)?;
-    let resettled = has_new_settings(&store, &config, &survey, &saved)?;
+    let is_reconfigured = has_new_settings(&store, &config, &survey, &saved)?;
     let prefix = prefix(&home, &mut store)?;
     let (tcp, url) = listen(&home, &config, &survey, &mut store).await?.unzip();
 
-    let (sender, tasks) = mpsc::unbounded_channel();
-    let handle = Handle(sender);
+    let (handle, messages) = Handle::new();
     let context = Context {
         prefix: prefix.clone(),
         url: url.clone().unwrap_or_default(),
@@ -82,7 +79,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         ManagerKind::Local => Ok(Box::new(Local::new(context, state, settings.kill_grace)) as Box<dyn Manager>),
         _ => cluster::open(&settings, context),
     };
-    let (managing, lifetime) = Managing::start(open, handle.clone())?;
+    let manager = ManagerThread::start(open)?;
     store.set_note("settings", &fingerprint(&config, &survey))?;
     store.set_note(FLAGS, &absolute(sources))?;
 
@@ -90,53 +87,41 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     // Left by a core that died: the lock says that none has it now.
     let _ = std::fs::remove_file(&socket.path);
     let listener = UnixListener::bind(&socket.path).map_err(unusable)?;
-    let (changes, clock) = (watch::Sender::new(()), Clock::new());
-    let queries = Queries { handle: handle.clone(), history: History::new(&home.state).into() };
-    let patience = Patience { idle: config.alert_idle, request: config.alert_request };
-    let api =
-        Arc::new(Api { feeds: Feeds::new(queries.clone(), changes.subscribe()), queries, logs: home.logs(), patience });
-    let for_callers = handle.clone();
-    let serve_caller = move |stream| super::callers::serve(for_callers, crate::channel::open(stream));
-    tokio::spawn(serve_socket(listener, router(&api, &Auth::Socket), serve_caller));
+    let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
+    let setup = Arc::new(Setup { config, home, url, clock: Clock::start(), notices: recovery.into_iter().collect() });
+    let version = watch::Sender::new(0);
+    let queries = Queries { handle: handle.clone(), history: History::new(&setup.home.state).into() };
+    let api = Arc::new(Api { feeds: Feeds::new(queries.clone(), version.subscribe()), queries, setup: setup.clone() });
+    let (client_handle, client_setup) = (handle.clone(), setup.clone());
+    let serve_client = move |stream| links::serve_client(client_handle, client_setup, crate::channel::open(stream));
+    tokio::spawn(serve_socket(listener, router(&api, &Auth::Socket), serve_client));
     if let Some(tcp) = tcp {
         let router = router(&api, &tcp.auth);
         tokio::spawn(tcp.serve(router));
     }
-    let telemetry = sample(&survey, &config, &prefix, &handle);
-    let mut sched = Sched::restore(rules(&config, &survey, lifetime), saved, resettled, clock.now());
-    sched.note(Severity::Info, format!("the core started on {}", survey.host));
-    let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
-    let mut core = Core {
-        sched,
-        store,
-        config,
-        home,
+    let config = &setup.config;
+    let telemetry = sample(&survey, config, &prefix, &handle);
+    let scheduler = Scheduler::restore(
+        scheduler_settings(config, &survey, manager.lifetime),
+        saved,
+        is_reconfigured,
+        setup.clock.now(),
+    );
+    let settings = core::Settings {
         prefix,
-        host: survey.host,
-        url,
+        spool_folder,
         visibility: survey.visibility,
-        clock,
-        handle: handle.clone(),
-        payloads: HashMap::new(),
-        executors: HashMap::new(),
-        callers: Default::default(),
-        waiters: Default::default(),
-        durable: Durable::new(),
-        managing,
-        notices: recovery.into_iter().collect(),
-        changes,
-        unsettled: true,
-        alarm: None,
-        awaiting_ready: Vec::new(),
-        leaving: false,
+        manager_pace: manager.pace,
+        retention_age: config.retention_age,
+        retention_tasks: config.retention_tasks,
     };
-    warnings.iter().for_each(|warning| core.warn(warning.clone()));
-    let callers: Vec<JobId> =
-        core.sched.jobs().filter(|job| job.record.caller.is_some()).map(|job| job.record.id).collect();
-    callers.into_iter().for_each(|job| core.keep_vigil(job));
+    let mut driver =
+        Driver::new(Core::new(settings, scheduler, store), setup.clone(), handle.clone(), manager, version);
+    driver.core().handle(Event::Note(Severity::Info, format!("the core started on {}", survey.host)));
+    warnings.iter().for_each(|warning| driver.warn(warning.clone()));
     let running = tokio::spawn(async move {
         let _held = (lock, telemetry);
-        core.run(tasks).await
+        driver.run(messages).await
     });
     Ok(Some(Started { handle, warnings, running }))
 }
@@ -224,16 +209,16 @@ fn sample(survey: &Survey, config: &Config, prefix: &str, handle: &Handle) -> Te
     let (prefix, reporter, late) = (prefix.to_owned(), handle.clone(), handle.clone());
     tokio::spawn(async move {
         tokio::time::sleep(FIRST_READING).await;
-        late.post(|core| core.change().go_without_readings());
+        late.post(|driver| driver.core().handle(Event::NoReadings));
     });
     let owner = move |pid: u32| process::task_of(pid, &prefix);
     Telemetry::start(gpus, &survey.visibility, config.telemetry_interval, owner, move |all| {
-        reporter.tell(Event::Readings(None, all))
+        reporter.post(|driver| driver.core().handle(Event::Readings(None, all)))
     })
 }
 
-fn rules(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> Rules {
-    Rules {
+fn scheduler_settings(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> sched::Settings {
+    sched::Settings {
         host: survey.host.clone(),
         manager: config.manager.name().into(),
         launched_by: if config.manager == ManagerKind::Local { ExecutorOrigin::Local } else { ExecutorOrigin::Cluster },

@@ -35,7 +35,7 @@ type Latest = Option<Arc<Edition>>;
 
 pub struct Feeds {
     queries: Queries,
-    changes: watch::Receiver<()>,
+    changes: watch::Receiver<u64>,
     open: Mutex<HashMap<Key, watch::Sender<Latest>>>,
     seats: Arc<Semaphore>,
 }
@@ -45,7 +45,7 @@ fn encoded(frame: Frame) -> Bytes {
 }
 
 impl Feeds {
-    pub fn new(queries: Queries, changes: watch::Receiver<()>) -> Arc<Self> {
+    pub fn new(queries: Queries, changes: watch::Receiver<u64>) -> Arc<Self> {
         Arc::new(Self { queries, changes, open: Mutex::default(), seats: Semaphore::new(limits::VIEWERS).into() })
     }
 

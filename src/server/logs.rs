@@ -9,49 +9,41 @@ use super::queries::Queries;
 use crate::api::{LogChunk, LogQuery, Logged, limits};
 use crate::model::{Error, Indices, JobId, LogId, Stream, TaskId};
 
-impl Queries {
-    pub async fn log(&self, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Error> {
-        let task: TaskId = query.task.parse().map_err(Error::refused)?;
-        // The state is read before the files, so an ended task's are whole.
-        let live = self.handle.ask(move |core| {
-            let job =
-                core.sched.job(task.job).filter(|job| job.state(task.index).is_some_and(|state| !state.has_ended()));
-            let waiting = job.map(|job| job.attempts(task.index));
-            let running = core.sched.holding(task).map(|holding| holding.run.attempt);
-            if running.is_none() {
-                let _ = core.write();
-            }
-            Ok((running.or(waiting), core.sched.unknown(task.into())))
-        });
-        let (unfinished, unknown) = live.await?;
-        let read = self.read(move |history| {
-            let attempts = match unfinished {
-                Some(attempts) => Some(attempts),
-                None => history
-                    .outcomes(task)?
-                    .iter()
-                    .map(|outcome| outcome.attempt.as_ref().map_or(0, |attempt| attempt.number))
-                    .max(),
-            };
-            let files = |attempts: u32| {
-                (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream }.file()))
-            };
-            Ok(attempts.map(|attempts| piece(files(attempts), query.offset, query.limit.min(limits::LOG_CHUNK))))
-        });
-        let chunk = read
-            .await?
-            .ok_or(unknown)?
-            .map_err(|error| Error::failed(format!("cannot read the log of {task}: {error}")))?;
-        Ok(LogChunk { complete: chunk.complete && unfinished.is_none(), ..chunk })
-    }
+pub async fn read(queries: &Queries, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Error> {
+    let task: TaskId = query.task.parse().map_err(Error::refused)?;
+    // The state is read before the files, so an ended task's are whole.
+    let live = queries.handle.ask(move |driver| {
+        let running = driver.core().scheduler().assignment(task).map(|assignment| assignment.run.attempt);
+        if running.is_none() {
+            let _ = driver.core().write();
+        }
+        let jobs = driver.core().scheduler().jobs();
+        let job = jobs.find(task.into()).ok();
+        let is_unfinished = job.is_some_and(|job| job.counts(Some(task.index)).unfinished() > 0);
+        // On a full disk the store may not have the last attempt yet.
+        let attempts = running.or(job.map(|job| job.attempts(task.index) + u32::from(!is_unfinished)));
+        Ok((attempts, is_unfinished, jobs.not_found(task.into())))
+    });
+    let (attempts, is_unfinished, unknown) = live.await?;
+    let read = queries.read(move |history| {
+        let outcomes = history.outcomes(task)?;
+        let stored = outcomes.iter().map(|outcome| outcome.attempt.as_ref().map_or(0, |attempt| attempt.number)).max();
+        let Some(attempts) = attempts.max(stored) else { return Ok(None) };
+        let files = (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream }.file()));
+        let incomplete = outcomes.into_iter().find_map(|outcome| outcome.attempt?.log_error);
+        Ok(Some((piece(files, query.offset, query.limit.min(limits::LOG_CHUNK)), incomplete)))
+    });
+    let (chunk, incomplete) = read.await?.ok_or(unknown)?;
+    let chunk = chunk.map_err(|error| Error::failed(format!("cannot read the log of {task}: {error}")))?;
+    Ok(LogChunk { complete: chunk.complete && !is_unfinished, incomplete, ..chunk })
+}
 
-    pub async fn logged(&self, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Error> {
-        let unknown = self.handle.ask(move |core| Ok(core.sched.unknown(job.into()))).await?;
-        let read = self.read(move |history| {
-            Ok(history.job(job)?.map(|(_, all)| Logged { all, logged: with_log(&folder, job, stream) }))
-        });
-        read.await?.ok_or(unknown)
-    }
+pub async fn logged(queries: &Queries, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Error> {
+    let unknown = queries.handle.ask(move |driver| Ok(driver.core().scheduler().jobs().not_found(job.into()))).await?;
+    let read = queries.read(move |history| {
+        Ok(history.job(job)?.map(|(_, all)| Logged { all, logged: with_log(&folder, job, stream) }))
+    });
+    Ok(read.await?.ok_or(unknown)?)
 }
 
 fn with_log(folder: &Path, job: JobId, stream: Stream) -> Indices {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Core, Handle};
+use super::driver::{Driver, Handle};
 use crate::api::{Ability, Details, Selection, Snapshot, Span, Timeline, TimelineQuery};
 use crate::model::text::{brief, joined};
 use crate::model::{Address, Error, Resources, TaskSelector, TaskState, Time};
@@ -27,13 +27,10 @@ fn cut<T>(rows: &mut Vec<T>, most: usize) -> bool {
     longer
 }
 
-impl Core {
-    /// Brings the store up to this moment, and returns its position. If that fails, the notices say so.
-    fn catch_up(&mut self) -> Result<i64, Error> {
-        self.settle();
-        let _ = self.write();
-        Ok(self.store.position()?)
-    }
+/// Brings the store up to this moment, and returns its position. If that fails, the notices say so.
+fn catch_up(driver: &mut Driver) -> Result<i64, Error> {
+    let _ = driver.core().write();
+    Ok(driver.core().storage().position()?)
 }
 
 impl Queries {
@@ -45,7 +42,7 @@ impl Queries {
         tokio::task::spawn_blocking(move || read(&history)).await.map_err(Error::failed)?.map_err(|error| {
             let unreadable = Error::failed(format!("the store can't be read: {error}"));
             if error.is_damage() {
-                self.handle.post(move |core| core.store_failed(&error));
+                self.handle.post(move |driver| driver.core().store_failed(&error));
             }
             unreadable
         })
@@ -64,9 +61,9 @@ impl Queries {
             ..selection
         };
         let wanted = selection.clone();
-        let live = self.handle.ask(move |core| {
-            let (position, mut live) = (core.catch_up()?, core.sched.view(&wanted));
-            live.snapshot.summary.notices.extend(core.notices());
+        let live = self.handle.ask(move |driver| {
+            let (position, mut live) = (catch_up(driver)?, driver.core().scheduler().view().snapshot(&wanted));
+            live.snapshot.summary.notices.extend(driver.notices());
             Ok((live, position))
         });
         let (mut live, position) = live.await?;
@@ -82,10 +79,12 @@ impl Queries {
     }
 
     pub async fn details(&self, selector: TaskSelector) -> Result<Details, Error> {
-        let live = self.handle.ask(move |core| {
-            core.catch_up()?;
-            let job = core.sched.job(selector.job).map(|job| core.sched.job_view(job));
-            Ok((job, selector.task().and_then(|task| core.sched.task_view(task)), core.sched.unknown(selector)))
+        let live = self.handle.ask(move |driver| {
+            catch_up(driver)?;
+            let scheduler = driver.core().scheduler();
+            let mut view = scheduler.view();
+            let job = scheduler.jobs().get(selector.job).map(|job| view.job(job));
+            Ok((job, selector.task().and_then(|task| view.task(task)), scheduler.jobs().not_found(selector)))
         });
         let (job, present, unknown) = live.await?;
         let stored = self.read(move |history| {
@@ -137,9 +136,13 @@ impl Queries {
     }
 
     pub async fn timeline(&self, query: TimelineQuery) -> Result<Timeline, Error> {
-        let running = self.handle.ask(|core| {
-            core.catch_up()?;
-            Ok(core.sched.holdings().map(|(job, holding)| (job.clone(), holding.clone())).collect::<Vec<_>>())
+        let running = self.handle.ask(|driver| {
+            catch_up(driver)?;
+            let scheduler = driver.core().scheduler();
+            let assignments = scheduler.cluster().tasks(..).map(|running| running.assignment.clone());
+            let with_jobs =
+                assignments.filter_map(|one| Some((scheduler.jobs().get(one.run.task.job)?.record().clone(), one)));
+            Ok(with_jobs.collect::<Vec<_>>())
         });
         let running = running.await?;
         self.read(move |history| {
@@ -153,11 +156,11 @@ impl Queries {
                         .flat_map(|from| spans(executor, &executor.resources, None, from, executor.ended_at)),
                 );
             }
-            for (job, holding) in running.iter().filter(|(_, holding)| holding.run.started <= query.to) {
-                let (run, task) = (&holding.run, Some((job, holding.run.task.index, TaskState::Running)));
+            for (job, assignment) in running.iter().filter(|(_, assignment)| assignment.run.started <= query.to) {
+                let (run, task) = (&assignment.run, Some((job, assignment.run.task.index, TaskState::Running)));
                 timeline.spans.extend(
                     executors
-                        .get(&holding.executor)
+                        .get(&assignment.executor)
                         .into_iter()
                         .flat_map(|on| spans(on, &run.addresses, task, run.started, None)),
                 );

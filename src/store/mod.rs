@@ -142,6 +142,21 @@ impl Default for Payload {
     }
 }
 
+/// What the core needs of a store.
+pub trait Storage {
+    fn add_job(&mut self, job: &JobHistory, payload: &Payload) -> Result<()>;
+    /// In one transaction.
+    fn write(&mut self, changes: &Changes) -> Result<()>;
+    fn job(&self, job: JobId) -> Result<Option<JobHistory>>;
+    fn job_record(&self, job: JobId) -> Result<Option<JobRecord>>;
+    fn job_with_key(&self, key: &str) -> Result<Option<JobId>>;
+    fn payload(&self, job: JobId) -> Result<Payload>;
+    /// One step of retention.
+    fn prune(&mut self, policy: Policy) -> Result<Pruned>;
+    /// Has the next start look the whole store over.
+    fn suspect(&self);
+}
+
 pub struct Store {
     db: Connection,
     folder: PathBuf,
@@ -180,7 +195,22 @@ impl Store {
         Ok(Self { db, folder: folder.into(), journal: journal.into() })
     }
 
-    fn load(&self) -> Result<Saved> {
+    /// A store that lasts as long as this value, for the simulation.
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        let mut db = Connection::open_in_memory().unwrap();
+        schema::migrate(&mut db, 0).unwrap();
+        db.set_prepared_statement_cache_capacity(64);
+        Self { db, folder: PathBuf::new(), journal: File::open("/dev/null").unwrap().into() }
+    }
+
+    /// Has every write fail, or no longer.
+    #[cfg(test)]
+    pub fn set_full(&self, is_full: bool) {
+        self.db.pragma_update(None, "query_only", is_full).unwrap();
+    }
+
+    pub fn load(&self) -> Result<Saved> {
         let mut jobs: Vec<JobRecord> = all(&self.db, "SELECT record FROM jobs WHERE ended_at IS NULL ORDER BY id", [])?;
         // A job may have been stored, and the core have died before storing that what it follows had failed.
         let mut followed: BTreeSet<JobId> = jobs.iter().flat_map(|job| &job.after).map(|on| on.job).collect();
@@ -197,7 +227,7 @@ impl Store {
         Ok(Saved {
             meta: self.note("meta")?.unwrap_or_default(),
             jobs: jobs.into_iter().map(|record| self.with_history(record)).collect::<Result<_>>()?,
-            holdings: all(&self.db, "SELECT record FROM holdings", [])?,
+            assignments: all(&self.db, "SELECT record FROM holdings", [])?,
             executors,
             events: all(&self.db, "SELECT record FROM events ORDER BY number", [])?,
         })
@@ -207,32 +237,36 @@ impl Store {
         let (job, counts) = (record.id, record.counts);
         let indices =
             history::indices(&self.db, job)?.ok_or_else(|| StoreError::Damaged(format!("job {job} has no program")))?;
-        let outcomes = match record.ended_at.filter(|_| counts.succeeded == counts.total() && record.caller.is_none()) {
-            // Nothing can happen to these again, so one outcome stands for all of theirs.
-            Some(at) => vec![Outcome::of_many(job, indices.clone(), crate::model::TaskState::Succeeded, at, None)],
-            None => all(&self.db, "SELECT record FROM outcomes WHERE job = ? ORDER BY seq", [key(job)])?,
-        };
+        let outcomes =
+            match record.ended_at.filter(|_| counts.succeeded == counts.total() && record.run_client.is_none()) {
+                // Nothing can happen to these again, so one outcome stands for all of theirs.
+                Some(at) => vec![Outcome::of_many(job, indices.clone(), crate::model::TaskState::Succeeded, at, None)],
+                None => all(&self.db, "SELECT record FROM outcomes WHERE job = ? ORDER BY seq", [key(job)])?,
+            };
         Ok(JobHistory { record, indices, outcomes })
     }
 
-    pub fn job(&self, job: JobId) -> Result<Option<JobHistory>> {
-        job_record(&self.db, job)?.map(|record| self.with_history(record)).transpose()
+    /// A small value that the core keeps under a name.
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        note(&self.db, name)
     }
 
-    pub fn job_record(&self, job: JobId) -> Result<Option<JobRecord>> {
-        job_record(&self.db, job)
+    pub fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        put_note(&self.db, name, value).map(drop)
     }
 
-    pub fn payload(&self, job: JobId) -> Result<Payload> {
-        let mut statement = self.db.prepare_cached("SELECT program, lines, is_array FROM programs WHERE job = ?")?;
-        let read = |row: &rusqlite::Row| -> rusqlite::Result<Payload> {
-            let (Json::<Box<RawValue>>(program), Json(lines)) = (row.get(0)?, row.get(1)?);
-            Ok(Payload { program: program.into(), lines, is_array: row.get(2)? })
-        };
-        Ok(statement.query_row([key(job)], read)?)
+    /// The position of the latest outcome, up to which a reader sees this very moment.
+    pub fn position(&self) -> Result<i64> {
+        Ok(self.db.prepare_cached("SELECT coalesce(max(seq), 0) FROM outcomes")?.query_row([], |row| row.get(0))?)
     }
 
-    pub fn add_job(&mut self, job: &JobHistory, payload: &Payload) -> Result<()> {
+    pub fn syncer(&self) -> Syncer {
+        Syncer(self.journal.clone())
+    }
+}
+
+impl Storage for Store {
+    fn add_job(&mut self, job: &JobHistory, payload: &Payload) -> Result<()> {
         let transaction = self.db.transaction()?;
         put_job(&transaction, &job.record)?;
         let values = params![
@@ -246,15 +280,19 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub fn write(&mut self, changes: &Changes) -> Result<()> {
+    fn write(&mut self, changes: &Changes) -> Result<()> {
         let db = self.db.transaction()?;
         put_note(&db, "meta", &changes.meta)?;
-        changes.jobs.iter().try_for_each(|job| put_job(&db, job).map(drop))?;
-        changes.outcomes.iter().try_for_each(|outcome| put_outcome(&db, outcome).map(drop))?;
-        for (task, holding) in &changes.holdings {
-            match holding {
-                Some(holding) => {
-                    run(&db, "INSERT OR REPLACE INTO holdings VALUES (?, ?)", params![task.to_string(), Json(holding)])?
+        for job in &changes.jobs {
+            put_job(&db, job)?;
+        }
+        for outcome in &changes.outcomes {
+            put_outcome(&db, outcome)?;
+        }
+        for (task, assignment) in &changes.assignments {
+            match assignment {
+                Some(one) => {
+                    run(&db, "INSERT OR REPLACE INTO holdings VALUES (?, ?)", params![task.to_string(), Json(one)])?
                 }
                 None => run(&db, "DELETE FROM holdings WHERE task = ?", [task.to_string()])?,
             };
@@ -278,26 +316,32 @@ impl Store {
         Ok(db.commit()?)
     }
 
-    /// A small value that the core keeps under a name.
-    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        note(&self.db, name)
+    fn job(&self, job: JobId) -> Result<Option<JobHistory>> {
+        job_record(&self.db, job)?.map(|record| self.with_history(record)).transpose()
     }
 
-    pub fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        put_note(&self.db, name, value).map(drop)
+    fn job_record(&self, job: JobId) -> Result<Option<JobRecord>> {
+        job_record(&self.db, job)
     }
 
-    /// The position of the latest outcome, up to which a reader sees this very moment.
-    pub fn position(&self) -> Result<i64> {
-        Ok(self.db.prepare_cached("SELECT coalesce(max(seq), 0) FROM outcomes")?.query_row([], |row| row.get(0))?)
+    fn job_with_key(&self, key: &str) -> Result<Option<JobId>> {
+        one(&self.db, "SELECT record -> 'id' FROM jobs WHERE record ->> 'key' = ?", [key])
     }
 
-    pub fn syncer(&self) -> Syncer {
-        Syncer(self.journal.clone())
+    fn payload(&self, job: JobId) -> Result<Payload> {
+        let mut statement = self.db.prepare_cached("SELECT program, lines, is_array FROM programs WHERE job = ?")?;
+        let read = |row: &rusqlite::Row| -> rusqlite::Result<Payload> {
+            let (Json::<Box<RawValue>>(program), Json(lines)) = (row.get(0)?, row.get(1)?);
+            Ok(Payload { program: program.into(), lines, is_array: row.get(2)? })
+        };
+        Ok(statement.query_row([key(job)], read)?)
     }
 
-    /// Has the next start look the whole store over.
-    pub fn suspect(&self) {
+    fn prune(&mut self, policy: Policy) -> Result<Pruned> {
+        Self::prune(self, policy)
+    }
+
+    fn suspect(&self) {
         salvage::suspect(&self.folder);
     }
 }

@@ -58,9 +58,11 @@ const MIGRATIONS: &[&str] = &["
         DELETE FROM endings WHERE job = old.id;
         DELETE FROM dependencies WHERE job = old.id;
     END;
+", "
+    CREATE INDEX jobs_by_key ON jobs (record ->> 'key') WHERE record ->> 'key' IS NOT NULL;
 "];
 
-fn migrate(db: &mut Connection, from: usize) -> Result<()> {
+pub fn migrate(db: &mut Connection, from: usize) -> Result<()> {
     let transaction = db.transaction()?;
     MIGRATIONS[from..].iter().try_for_each(|step| transaction.execute_batch(step))?;
     transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;

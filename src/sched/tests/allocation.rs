@@ -3,19 +3,19 @@
 use super::rig::{Rig, ids, task};
 use super::{cluster, dynamic, tasks};
 use crate::api::{Command, Submission};
-use crate::model::{ExecutorId, GPU};
-use crate::sched::{Dynamic, Effect, Event, Rules};
+use crate::model::{Dynamic, ExecutorId, GPU};
+use crate::sched::{Effect, Event, Settings};
 
 fn with(dynamic: Dynamic, grants: bool) -> Rig {
-    Rig::new(Rules { dynamic: Some(dynamic), ..cluster(2) }, grants)
+    Rig::new(Settings { dynamic: Some(dynamic), ..cluster(2) }, grants)
 }
 
 /// Each value that the target takes in ten seconds.
 fn ramp(rig: &mut Rig) -> Vec<u32> {
-    let mut targets = vec![rig.sched.target()];
+    let mut targets = vec![rig.target()];
     for _ in 0..10 {
         rig.wait(1);
-        targets.push(rig.sched.target());
+        targets.push(rig.target());
     }
     targets.dedup();
     targets
@@ -50,7 +50,7 @@ fn the_maximum_and_the_cap_hold() {
     rig.submit(tasks(40, "1")).unwrap();
     assert_eq!(ramp(&mut rig), [0, 1, 3, 5]);
     assert!(rig.command(Command::Request { count: 1, gpus: None }).unwrap_err().contains("maxExecutors"));
-    let mut rig = Rig::new(Rules { dynamic: Some(dynamic()), caps: [(GPU.into(), 7)].into(), ..cluster(2) }, true);
+    let mut rig = Rig::new(Settings { dynamic: Some(dynamic()), caps: [(GPU.into(), 7)].into(), ..cluster(2) }, true);
     rig.submit(tasks(40, "1")).unwrap();
     ramp(&mut rig);
     assert_eq!(rig.asked(), [1, 2, 3]);
@@ -62,7 +62,7 @@ fn idle_executors_retire_down_to_the_minimum() {
     rig.wait(59);
     assert!(![1, 2, 3].iter().any(|&id| rig.has(Effect::Exit, id)));
     rig.wait(1);
-    assert_eq!(((1..=3).filter(|&id| rig.has(Effect::Exit, id)).count(), rig.sched.target()), (2, 1));
+    assert_eq!(((1..=3).filter(|&id| rig.has(Effect::Exit, id)).count(), rig.target()), (2, 1));
     assert!(rig.command(Command::Target { count: 0 }).unwrap_err().contains("minExecutors"));
 }
 
@@ -127,7 +127,7 @@ fn an_executor_that_is_out_of_contact_does_not_keep_the_queue_from_getting_anoth
     let mut rig = with(Dynamic { ratio: 0.5, ..dynamic() }, true);
     rig.submit(tasks(3, "1")).unwrap();
     assert_eq!(ramp(&mut rig), [0, 1]);
-    rig.tell(Event::Disconnected(ExecutorId(1), rig.sched.now));
+    rig.tell(Event::Disconnected(ExecutorId(1), rig.sched.now()));
     ramp(&mut rig);
     assert_eq!(rig.running().len(), 3);
 }
@@ -137,8 +137,10 @@ fn an_executor_too_small_for_the_backlog_makes_way_even_at_the_minimum() {
     let mut rig = with(Dynamic { min: 1, initial: 1, max: Some(2), ..dynamic() }, true);
     rig.command(Command::Request { count: 1, gpus: Some(1) }).unwrap();
     rig.command(Command::Kill { ids: ids("1"), force: false, replace: false }).unwrap();
-    rig.sched.rules.dynamic.as_mut().unwrap().max = Some(1);
     rig.lose(1);
+    rig.store();
+    rig.restart_with(Settings { dynamic: Some(Dynamic { min: 1, max: Some(1), ..dynamic() }), ..cluster(2) });
+    rig.arrive(ExecutorId(2)).unwrap();
     rig.submit(tasks(1, "2")).unwrap();
     rig.wait(60);
     assert!(rig.has(Effect::Exit, 2));

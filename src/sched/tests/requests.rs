@@ -4,10 +4,10 @@ use super::rig::{Rig, ids, task};
 use super::{cluster, dynamic, local, secs, tasks};
 use crate::api::{Command, Submission};
 use crate::model::{AllocationState, AskError, ExecutorId, GPU, Promise};
-use crate::sched::{Effect, Event, Rules};
+use crate::sched::{Effect, Event, Settings};
 
 fn one_asked() -> Rig {
-    let mut rig = Rig::new(Rules { instances: Some(1), ..cluster(1) }, false);
+    let mut rig = Rig::new(Settings { instances: Some(1), ..cluster(1) }, false);
     rig.tell(Event::Answered(ExecutorId(1), Ok(())));
     rig
 }
@@ -37,7 +37,7 @@ fn time_alone_gives_up_a_request_only_at_level_4() {
         rig.wait(19);
         rig.poll(promise, &[]);
         // Below level 4, a list without it is the manager's word that it is gone.
-        assert_eq!(rig.sched.executor(ExecutorId(1)).is_some(), promise == Promise::BestEffort);
+        assert_eq!(rig.sched.shape_of(ExecutorId(1)).is_ok(), promise == Promise::BestEffort);
         rig.wait(1);
         rig.poll(promise, &[]);
         rig.wait(1);
@@ -69,10 +69,10 @@ fn a_surplus_grant_is_refused_and_released_at_once_and_counts_until_it_is_gone()
 
 #[test]
 fn an_unsure_request_is_looked_for_and_not_made_again_however_often_the_core_restarts() {
-    let mut rig = Rig::new(Rules { instances: Some(1), ..cluster(1) }, false);
+    let mut rig = Rig::new(Settings { instances: Some(1), ..cluster(1) }, false);
     rig.tell(Event::Answered(ExecutorId(1), Err(AskError::Unsure("timed out".into()))));
     for _ in 0..2 {
-        rig.disk.store(&mut rig.sched);
+        rig.store();
         rig.restart();
         rig.poll(Promise::Acknowledged, &[]);
         rig.wait(2);
@@ -91,9 +91,9 @@ fn a_local_request_that_cannot_be_granted_waits_with_the_reason() {
 
 #[test]
 fn a_task_that_outlasts_any_executor_brings_no_request_and_the_reason_names_the_limit() {
-    let mut rig = Rig::new(Rules { lifetime: Some(secs(1800)), dynamic: Some(dynamic()), ..cluster(1) }, false);
+    let mut rig = Rig::new(Settings { lifetime: Some(secs(1800)), dynamic: Some(dynamic()), ..cluster(1) }, false);
     let long = Submission { time_limit_ms: Some(3_600_000), ..tasks(1, "1") };
-    let refusal = rig.submit(long.clone()).unwrap_err().message;
+    let refusal = rig.submit(long.clone()).unwrap_err().to_string();
     assert!(refusal.starts_with("the task's time limit is 1h, but executors live 30m"), "{refusal}");
     rig.submit(Submission { force: true, ..long }).unwrap();
     rig.wait(10);
@@ -103,7 +103,7 @@ fn a_task_that_outlasts_any_executor_brings_no_request_and_the_reason_names_the_
 #[test]
 fn failing_requests_back_off_and_then_pause_with_the_last_error() {
     for dies_unregistered in [false, true] {
-        let (mut rig, mut gaps) = (Rig::new(Rules { instances: Some(1), ..cluster(1) }, false), Vec::new());
+        let (mut rig, mut gaps) = (Rig::new(Settings { instances: Some(1), ..cluster(1) }, false), Vec::new());
         for id in 1..=5 {
             let error = format!("error {id}");
             let answer = if dies_unregistered { Ok(()) } else { Err(AskError::Refused(error.clone())) };
@@ -124,7 +124,7 @@ fn failing_requests_back_off_and_then_pause_with_the_last_error() {
 
 #[test]
 fn a_task_that_fits_a_live_or_requested_executor_brings_no_further_request() {
-    let mut rig = Rig::new(Rules { dynamic: Some(dynamic()), ..cluster(4) }, false);
+    let mut rig = Rig::new(Settings { dynamic: Some(dynamic()), ..cluster(4) }, false);
     for (amount, arrives) in [("1", false), ("2", true), ("0.5", false)] {
         rig.submit(tasks(1, amount)).unwrap();
         (0..5).for_each(|_| rig.wait(1));
@@ -136,7 +136,7 @@ fn a_task_that_fits_a_live_or_requested_executor_brings_no_further_request() {
 
 #[test]
 fn a_lowered_target_retires_idle_executors_first_and_kills_no_task() {
-    let mut rig = Rig::new(Rules { instances: Some(3), ..cluster(1) }, true);
+    let mut rig = Rig::new(Settings { instances: Some(3), ..cluster(1) }, true);
     rig.submit(tasks(2, "1")).unwrap();
     rig.command(Command::Target { count: 1 }).unwrap();
     assert_eq!([1, 2, 3].map(|id| rig.has(Effect::Exit, id)), [false, false, true]);
@@ -149,17 +149,17 @@ fn a_lowered_target_retires_idle_executors_first_and_kills_no_task() {
 
 #[test]
 fn a_drained_executor_takes_no_new_task_and_lowers_the_target_when_it_goes() {
-    let mut rig = Rig::new(Rules { instances: Some(2), ..cluster(1) }, true);
+    let mut rig = Rig::new(Settings { instances: Some(2), ..cluster(1) }, true);
     rig.submit(tasks(3, "1")).unwrap();
     rig.command(Command::Drain { ids: ids("1") }).unwrap();
-    assert_eq!((rig.has(Effect::Exit, 1), rig.sched.target()), (false, 2));
+    assert_eq!((rig.has(Effect::Exit, 1), rig.target()), (false, 2));
     rig.end(task("1.0"), 0);
-    assert_eq!((rig.has(Effect::Exit, 1), rig.sched.target(), rig.running()), (true, 1, vec![task("1.1")]));
+    assert_eq!((rig.has(Effect::Exit, 1), rig.target(), rig.running()), (true, 1, vec![task("1.1")]));
 }
 
 #[test]
 fn the_cap_refuses_a_request_and_holds_back_a_target() {
-    let mut rig = Rig::new(Rules { caps: [(GPU.into(), 5)].into(), ..cluster(2) }, true);
+    let mut rig = Rig::new(Settings { caps: [(GPU.into(), 5)].into(), ..cluster(2) }, true);
     assert!(rig.command(Command::Request { count: 3, gpus: None }).unwrap_err().contains("resource.gpu.max is 5"));
     assert!(rig.command(Command::Target { count: 3 }).unwrap().contains("resource.gpu.max is 5"));
     assert_eq!(rig.asked(), [1, 2]);

@@ -8,7 +8,7 @@ use syn::{Item, ItemMod, ItemUse, UseTree};
 use super::source::{SourceFile, files, has_attribute};
 
 /// The modules whose files may still import each other in circles.
-const MAY_HAVE_CIRCLES: &[&str] = &["sched", "server", "executor"];
+const MAY_HAVE_CIRCLES: &[&str] = &["executor"];
 
 /// Each top-level module's code, without comments.
 fn modules() -> BTreeMap<String, String> {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use rustix::process::Signal;
 
+use gpudeck::store::Storage;
+
 use crate::harness::{BINARY, Deck, Ran, eventually, gate, is_alive, row, signal};
 
 /// Each task appends its start and its end to one file, whose order is therefore the true one.

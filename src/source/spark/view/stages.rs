@@ -144,6 +144,7 @@ impl<'a> AppView<'a> {
             ended_at: standing.ended,
             gpu_hours_held: standing.hours_held,
             gpu_hours_used: None,
+            ..Default::default()
         }
     }
 }

@@ -142,5 +142,6 @@ fn pending(standing: &StageStatus, index: u32, reason: &str) -> TaskView {
         submitted_at: standing.stage.submitted,
         started_at: None,
         ended_at: None,
+        ..Default::default()
     }
 }

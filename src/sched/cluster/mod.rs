@@ -1,0 +1,365 @@
+//! Hosts, executors, their addresses and health, and which task holds what.
+
+mod devices;
+mod executor;
+mod hosts;
+mod index;
+mod prefetch;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub use devices::Device;
+use devices::Devices;
+pub use executor::{Contact, Executor, Lifecycle, RunningTask};
+use hosts::Hosts;
+pub use index::Group;
+use index::{Entry, Index};
+use prefetch::Prefetch;
+
+use super::class::SchedulingClass;
+use super::context::Context;
+use super::reason::{Owner, Reason, Refusal};
+use super::settings::Settings;
+use crate::link::Hello;
+use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Severity, Shape, TaskId, Time};
+use crate::record::{Assignment, Changes, ExecutorOrigin, ExecutorRecord, Meta, Phase, Stop};
+
+const DEPARTED_KEPT: usize = 20;
+/// How many of the emptiest executors a waiting task is compared with, however many there are.
+const NEAREST: usize = 8;
+
+#[derive(Default)]
+pub struct Cluster {
+    executors: BTreeMap<ExecutorId, Executor>,
+    index: Index,
+    hosts: Hosts,
+    running: BTreeMap<TaskId, ExecutorId>,
+    prefetch: Prefetch,
+    /// The readings of the GPUs of the core's host that no executor has.
+    unowned: Devices,
+    has_readings: bool,
+    departed: VecDeque<ExecutorRecord>,
+    /// The GPU seconds of the executors that are gone.
+    departed_gpu_seconds: f64,
+    unstored_executors: BTreeSet<ExecutorId>,
+    unstored_departures: Vec<ExecutorRecord>,
+    unstored_tasks: BTreeSet<TaskId>,
+    /// The executors that the store lists as ahead of it.
+    stored_as_ahead: BTreeSet<ExecutorId>,
+}
+
+impl Cluster {
+    pub fn new(departed: Vec<ExecutorRecord>, meta: &Meta) -> Self {
+        let stored_as_ahead = meta.ahead_of_store.clone().unwrap_or_default();
+        Self { departed: departed.into(), departed_gpu_seconds: meta.owned, stored_as_ahead, ..Self::default() }
+    }
+
+    pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
+        self.executors.get(&id)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Executor> {
+        self.executors.values()
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn count(&self, group: Group) -> u32 {
+        self.index.group(group).len() as u32
+    }
+
+    pub fn ids(&self, group: Group) -> Vec<ExecutorId> {
+        self.index.group(group).iter().copied().collect()
+    }
+
+    pub fn members(&self, group: Group) -> impl Iterator<Item = &Executor> {
+        self.index.group(group).iter().map(|id| &self.executors[id])
+    }
+
+    pub fn departed(&self) -> impl Iterator<Item = &ExecutorRecord> {
+        self.departed.iter()
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        &self.hosts
+    }
+
+    pub fn hosts_mut(&mut self) -> &mut Hosts {
+        &mut self.hosts
+    }
+
+    pub fn prefetch(&self) -> &Prefetch {
+        &self.prefetch
+    }
+
+    pub fn prefetch_mut(&mut self) -> &mut Prefetch {
+        &mut self.prefetch
+    }
+
+    pub fn unowned_device(&self, resource: &str, address: &Address) -> Option<&Device> {
+        self.unowned.get(address).filter(|_| resource == GPU)
+    }
+
+    /// Placement waits for the first readings of the core's host.
+    pub fn has_readings(&self) -> bool {
+        self.has_readings
+    }
+
+    pub fn task(&self, task: TaskId) -> Option<&RunningTask> {
+        self.get(*self.running.get(&task)?)?.tasks().get(&task)
+    }
+
+    /// The running tasks whose ids are in `range`, in order.
+    pub fn tasks(&self, range: impl std::ops::RangeBounds<TaskId>) -> impl Iterator<Item = &RunningTask> {
+        self.running.range(range).map(|(task, id)| &self.executors[id].tasks()[task])
+    }
+
+    /// The only executor, if it is on the core's host. Nothing else can start the tasks that it has been sent, so they
+    /// need not be stored first.
+    pub fn sole_local_executor(&self) -> Option<&Executor> {
+        self.iter().next().filter(|executor| self.executors.len() == 1 && executor.is(ExecutorOrigin::Local))
+    }
+
+    /// Whether a task of this class could go to the executor, given room. While one executor may have started pending
+    /// tasks unknown to the scheduler, only that one can be trusted not to start them twice.
+    pub fn is_candidate(&self, executor: &Executor, class: &SchedulingClass, now: Time) -> bool {
+        executor.takes_tasks()
+            && self.prefetch.unreconciled().iter().all(|&id| id == executor.id())
+            && executor.could_run(class, now)
+    }
+
+    /// The emptiest executors that such a task could go to. Only GPUs and cores are ranked, so for any other resource
+    /// that is all of them.
+    pub fn emptiest(&self, class: &SchedulingClass, now: Time) -> Vec<&Executor> {
+        if self.index.shapes().keys().all(|shape| shape.slots(&class.needs) == 0) {
+            return Vec::new();
+        }
+        let most = if class.needs.resources.keys().all(|name| name == GPU) { NEAREST } else { usize::MAX };
+        let ranked = self.index.emptiest(&class.needs).map(|id| &self.executors[&id]);
+        ranked.filter(|executor| executor.could_run(class, now)).take(most).collect()
+    }
+
+    /// Whether the executor is known to have no task.
+    pub fn is_idle(&self, id: ExecutorId) -> bool {
+        !self.prefetch.unreconciled().contains(&id) && self.get(id).is_some_and(|one| one.idle_since().is_some())
+    }
+
+    pub fn gpu_seconds_owned(&self, now: Time) -> f64 {
+        self.departed_gpu_seconds + self.iter().map(|executor| gpu_seconds(executor.record(), now)).sum::<f64>()
+    }
+
+    /// The only way to change an executor, so that the index stays true.
+    pub fn edit<T>(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor) -> T) -> Option<T> {
+        let executor = self.executors.get_mut(&id)?;
+        let before = Entry::of(executor);
+        let result = change(executor);
+        self.index.update(id, before, Entry::of(executor));
+        Some(result)
+    }
+
+    /// `edit`, for a change to the executor's record, which must be stored.
+    pub fn amend(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor)) {
+        if self.edit(id, change).is_some() {
+            self.unstored_executors.insert(id);
+        }
+    }
+
+    /// The addresses that a request for a local executor would get now, or why it has to wait.
+    pub fn pick_local(&self, request: &ExecutorRecord, settings: &Settings) -> Result<Resources, Reason> {
+        self.hosts.pick(request, &settings.worker, &self.unowned, settings)
+    }
+
+    /// Takes in the executor that a request has become. A local request has its addresses already.
+    pub fn register(
+        &mut self,
+        mut record: ExecutorRecord,
+        hello: &Hello,
+        context: &mut Context,
+    ) -> Result<(), Refusal> {
+        match (&hello.found, record.launched_by) {
+            (None, ExecutorOrigin::Local) => {}
+            (Some(found), ExecutorOrigin::Cluster | ExecutorOrigin::Manual) => {
+                (record.host, record.cards, record.isolated) =
+                    (hello.host.clone(), found.cards.clone(), found.isolated);
+                record.shape = Shape { cores: found.shape.cores, ..record.shape };
+                let picked = self.hosts.pick(&record, &found.resources, &self.unowned, context.settings());
+                record.resources = picked.map_err(|shortage| self.refusal(&record, shortage, context.settings()))?;
+                self.hosts.acquire(&record);
+            }
+            _ => return Err(Refusal::WrongHost(record.id)),
+        }
+        let (id, now) = (record.id, context.now());
+        (record.phase, record.started_at) = (Phase::Live, Some(now));
+        (record.pid, record.nonce) = (Some(hello.pid), Some(hello.nonce.clone()));
+        context.log(Severity::Info, format!("executor {id} registered on {} with {}", record.host, record.shape));
+        self.insert(record, now, now);
+        self.unstored_executors.insert(id);
+        if let Some(found) = &hello.found {
+            self.read(Some(id), found.readings.clone(), context);
+        }
+        Ok(())
+    }
+
+    fn refusal(&self, record: &ExecutorRecord, shortage: Reason, settings: &Settings) -> Refusal {
+        let is_silent = |id| self.get(id).is_some_and(|holder| holder.silent_since().is_some());
+        match &shortage {
+            _ if record.launched_by == ExecutorOrigin::Manual => Refusal::DevicesTaken(shortage),
+            Reason::HostLacksDevices { holders, .. }
+                if holders.iter().any(|(_, owner)| matches!(*owner, Owner::Executor(id) if is_silent(id))) =>
+            {
+                Refusal::TooEarly
+            }
+            _ => Refusal::NotIsolated(shortage, settings.manager.clone()),
+        }
+    }
+
+    /// Adds an executor whose addresses `hosts` has already.
+    pub fn insert(&mut self, record: ExecutorRecord, silent_since: Time, now: Time) {
+        let mut devices = Devices::default();
+        self.unowned.hand_over(local_gpus(&record), &mut devices);
+        let executor = Executor::new(record, devices, silent_since, now);
+        self.index.add(&executor);
+        self.executors.insert(executor.id(), executor);
+    }
+
+    /// Takes a dead executor that has no task off the books, and frees its addresses.
+    pub fn remove(&mut self, id: ExecutorId, context: &mut Context) {
+        let Some(executor) = self.executors.remove(&id) else { return };
+        self.index.remove(&executor);
+        let (mut record, mut devices) = executor.into_parts();
+        devices.hand_over(local_gpus(&record), &mut self.unowned);
+        self.hosts.release(&record);
+        self.departed_gpu_seconds += gpu_seconds(&record, context.now());
+        (record.phase, record.ended_at) = (Phase::Gone, Some(context.now()));
+        let (severity, how) =
+            if record.was_dismissed() { (Severity::Info, "exited") } else { (Severity::Warning, "is lost") };
+        context.log(severity, format!("executor {id} {how}: {}", record.reason.as_deref().unwrap_or_default()));
+        self.departed.push_front(record.clone());
+        self.departed.truncate(DEPARTED_KEPT);
+        self.unstored_departures.push(record);
+    }
+
+    /// False if the executor is gone, or the addresses are not its own.
+    pub fn book(&mut self, running: RunningTask) -> bool {
+        let (task, id) = (running.assignment.run.task, running.assignment.executor);
+        let booked = self.edit(id, |executor| executor.book(running)) == Some(true);
+        if booked {
+            self.running.insert(task, id);
+            self.unstored_tasks.insert(task);
+            self.prefetch.started(task);
+        }
+        booked
+    }
+
+    pub fn unbook(&mut self, task: TaskId, now: Time) -> Option<Assignment> {
+        let id = self.running.remove(&task)?;
+        self.unstored_tasks.insert(task);
+        self.edit(id, |executor| executor.unbook(task, now))?
+    }
+
+    pub fn mark_stopping(&mut self, task: TaskId, stop: Stop) {
+        if let Some(&id) = self.running.get(&task) {
+            self.edit(id, |executor| executor.mark_stopping(task, stop));
+            self.unstored_tasks.insert(task);
+        }
+    }
+
+    /// Takes in telemetry from an executor's host, or from the core's own. Returns the GPU seconds that tasks have used.
+    pub fn read(
+        &mut self,
+        from: Option<ExecutorId>,
+        mut readings: BTreeMap<Address, Reading>,
+        context: &mut Context,
+    ) -> Vec<(TaskId, f64)> {
+        let owners: Vec<ExecutorId> = match from {
+            Some(id) => vec![id],
+            None => self.iter().filter(|executor| executor.is(ExecutorOrigin::Local)).map(Executor::id).collect(),
+        };
+        let mut used = Vec::new();
+        for id in owners {
+            used.extend(self.edit(id, |executor| executor.take_readings(&mut readings, context)).unwrap_or_default());
+        }
+        if from.is_none() {
+            let (host, rest) = (context.settings().host.clone(), readings.into_iter());
+            self.unowned.update(&host, rest.map(|(address, reading)| (address, reading, &[][..])), context);
+            self.has_readings = true;
+        }
+        used
+    }
+
+    pub fn go_without_readings(&mut self) {
+        self.has_readings = true;
+    }
+
+    pub fn lift_throttles(&mut self, context: &mut Context) {
+        for id in self.ids(Group::Throttled) {
+            if self.executors[&id].throttle().is_some_and(|throttle| context.is_due(throttle.until)) {
+                self.edit(id, Executor::lift_throttle);
+            }
+        }
+    }
+
+    /// The executors that may run tasks that are not in the store.
+    fn ahead_of_store(&self) -> BTreeSet<ExecutorId> {
+        self.prefetch.unreconciled().iter().copied().chain(self.sole_local_executor().map(Executor::id)).collect()
+    }
+
+    pub fn is_stored_as_ahead(&self, id: ExecutorId) -> bool {
+        self.stored_as_ahead.contains(&id)
+    }
+
+    pub fn has_unstored(&self) -> bool {
+        !(self.unstored_executors.is_empty() && self.unstored_departures.is_empty() && self.unstored_tasks.is_empty())
+            || self.stored_as_ahead != self.ahead_of_store()
+    }
+
+    pub fn export(&self, changes: &mut Changes, now: Time) {
+        let busy = |executor: &&Executor| !executor.is(ExecutorOrigin::Local) && executor.idle_since().is_none();
+        changes.meta.saved_at =
+            self.members(Group::Silent).filter(busy).filter_map(Executor::silent_since).fold(now, Time::min);
+        changes.meta.owned = self.departed_gpu_seconds;
+        changes.meta.ahead_of_store = Some(self.ahead_of_store());
+        let live = self.unstored_executors.iter().filter_map(|&id| self.get(id)).map(Executor::record);
+        changes.executors.extend(live.chain(&self.unstored_departures).cloned());
+        for &task in &self.unstored_tasks {
+            changes.assignments.push((task, self.task(task).map(|running| running.assignment.clone())));
+        }
+    }
+
+    pub fn mark_stored(&mut self) {
+        self.stored_as_ahead = self.ahead_of_store();
+        self.unstored_executors.clear();
+        self.unstored_departures.clear();
+        self.unstored_tasks.clear();
+    }
+
+    #[cfg(test)]
+    pub fn audit(&self) {
+        use crate::model::{Cores, Share};
+        let (mut index, mut running) = (Index::default(), BTreeMap::new());
+        for executor in self.iter() {
+            let (mut cores, mut shares) = (Cores::NONE, Share::NONE);
+            for (&task, RunningTask { class, .. }) in executor.tasks() {
+                running.insert(task, executor.id());
+                cores += class.needs.cores;
+                (0..class.needs.gpus().devices()).for_each(|_| shares += class.needs.gpus().share());
+            }
+            let holders = executor.pools().get(GPU).into_iter().flat_map(|pool| pool.holders()).flat_map(|slot| slot.1);
+            let held = holders.fold(Share::NONE, |sum, (_, share)| sum + *share);
+            assert_eq!((executor.cores_used(), held), (cores, shares), "the bookings of executor {}", executor.id());
+            index.add(executor);
+        }
+        assert_eq!((&self.index, &self.running), (&index, &running), "the cluster's indexes");
+        assert!(self.prefetch.unreconciled().iter().all(|&id| self.get(id).is_some()), "a gone executor is awaited");
+    }
+}
+
+fn local_gpus(record: &ExecutorRecord) -> &[Address] {
+    record.resources.get(GPU).filter(|_| record.launched_by == ExecutorOrigin::Local).map_or(&[], Vec::as_slice)
+}
+
+fn gpu_seconds(record: &ExecutorRecord, now: Time) -> f64 {
+    f64::from(record.shape.count(GPU)) * now.since(record.started_at.unwrap_or(now)).as_secs_f64()
+}

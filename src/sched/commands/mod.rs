@@ -1,0 +1,4 @@
+//! The operator's commands. Each returns what it did in words, and a refused command changes nothing.
+
+pub mod executors;
+pub mod jobs;

@@ -1,0 +1,105 @@
+//! Whether a submission is well formed and within the limits of size, and the job that it would be.
+
+use std::time::Duration;
+
+use crate::api::{Submission, limits};
+use crate::model::{Cores, Counts, GPU, Indices, JobId, Needs, ProcessId};
+use crate::record::{GpuTime, JobHistory, JobRecord};
+use crate::sched::context::Context;
+use crate::sched::reason::Refusal;
+use crate::sched::settings::Settings;
+
+/// How much of a command a job's record keeps for show.
+const COMMAND_SHOWN: usize = 400;
+
+pub fn new_job(
+    id: JobId,
+    submission: &Submission,
+    run_client: Option<ProcessId>,
+    context: &Context,
+) -> Result<JobHistory, Refusal> {
+    check_limits(submission)?;
+    let indices = indices(submission)?;
+    let args: Vec<_> = submission.program.args.iter().map(|arg| arg.0.to_string_lossy()).collect();
+    let program = || args[0].rsplit('/').next().unwrap_or_default().to_owned();
+    let command = shlex::try_join(args.iter().map(AsRef::as_ref)).map_err(invalid)?;
+    let record = JobRecord {
+        id,
+        name: shortened(submission.name.clone().unwrap_or_else(program), limits::NAME),
+        command: shortened(command, COMMAND_SHOWN),
+        needs: needs(submission, context.settings()),
+        time_limit: submission.time_limit_ms.map(Duration::from_millis),
+        priority: submission.priority,
+        retries: submission.retries,
+        after: submission.after.clone(),
+        run_client,
+        key: submission.key.clone(),
+        submitted_at: context.now(),
+        ended_at: None,
+        counts: Counts::default(),
+        gpu_time: GpuTime::default(),
+    };
+    Ok(JobHistory { record, indices, outcomes: Vec::new() })
+}
+
+fn invalid(why: impl ToString) -> Refusal {
+    Refusal::Invalid(why.to_string())
+}
+
+fn at_most(what: &'static str, size: usize, limit: usize) -> Result<(), Refusal> {
+    if size > limit { Err(Refusal::TooLarge { what, size, limit }) } else { Ok(()) }
+}
+
+fn check_limits(submission: &Submission) -> Result<(), Refusal> {
+    let program = &submission.program;
+    if program.args.first().is_none_or(|command| command.0.is_empty()) {
+        return Err(invalid("there is no command to run"));
+    }
+    if let Some(variable) = program.env.iter().find(|variable| variable.name_and_value().is_none()) {
+        return Err(invalid(format!("the variable {:?} is not NAME=value", variable.0)));
+    }
+    let words = program.args.iter().chain(&program.inherited).chain(&program.env).map(|text| text.0.as_encoded_bytes());
+    let size = words.clone().map(<[u8]>::len).sum();
+    at_most("the size of the arguments and environment in bytes", size, limits::PROGRAM)?;
+    for word in words.chain(submission.lines.iter().flatten().map(String::as_bytes)) {
+        at_most("the size of one argument, variable or line in bytes", word.len(), limits::ARGUMENT)?;
+        if word.contains(&0) {
+            return Err(invalid("an argument, variable or line has a NUL byte, which no command can be given"));
+        }
+    }
+    at_most("the name's size in bytes", submission.name.as_ref().map_or(0, String::len), limits::NAME)?;
+    at_most("the key's size in bytes", submission.key.as_ref().map_or(0, String::len), limits::KEY)?;
+    at_most("the number of dependencies", submission.after.len(), limits::DEPENDENCIES)?;
+    at_most("the number of retries", submission.retries as usize, limits::RETRIES as usize)
+}
+
+fn indices(submission: &Submission) -> Result<Indices, Refusal> {
+    let indices: Indices = match (&submission.array, &submission.lines) {
+        (Some(_), Some(_)) => return Err(invalid("a job has an array or lines, not both")),
+        (Some(array), None) => array.clone(),
+        (None, Some(lines)) => (0..lines.len() as u32).into(),
+        (None, None) => (0..1).into(),
+    };
+    if indices.is_empty() {
+        return Err(invalid("the job would have no tasks"));
+    }
+    at_most("the number of tasks", indices.len() as usize, limits::TASKS as usize).map(|()| indices)
+}
+
+fn needs(submission: &Submission, settings: &Settings) -> Needs {
+    let mut resources = settings.task.resources.clone();
+    resources.extend(submission.resources.clone());
+    resources.retain(|_, amount| !amount.is_zero());
+    let counted = settings.cores_counted || !resources.contains_key(GPU);
+    let usual = if counted { Cores::ONE } else { Cores::NONE };
+    let set = Some(settings.task.cores).filter(|&cores| cores > Cores::NONE);
+    Needs { resources, cores: submission.cpus.or(set).unwrap_or(usual) }
+}
+
+fn shortened(mut text: String, most: usize) -> String {
+    if text.len() > most {
+        text.truncate(text.floor_char_boundary(most - 3));
+        text.push_str("...");
+    }
+    text
+}

@@ -1,0 +1,220 @@
+//! The jobs in memory: their tasks' states, their dependencies, and the index of what waits.
+
+pub mod admission;
+mod job;
+mod queue;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use job::{Job, Tries};
+use queue::Entry;
+pub use queue::{Queue, QueueKey, Rank};
+
+use super::reason::{Reason, Refusal};
+use crate::model::{Counts, Indices, JobId, TaskSelector, TaskState, Time};
+use crate::record::{Changes, GpuTime, JobHistory, Meta, Outcome};
+
+pub struct Jobs {
+    /// The jobs that are unfinished, or whose end is not stored yet, or that were loaded for a command.
+    all: BTreeMap<JobId, Job>,
+    queue: Queue,
+    rank: Rank,
+    dependants: BTreeMap<TaskSelector, Vec<JobId>>,
+    last_id: u64,
+    /// Of all stored tasks, those of jobs no longer in memory included.
+    counts: Counts,
+    gpu_time: GpuTime,
+    unstored_jobs: BTreeSet<JobId>,
+    unstored_outcomes: Vec<Outcome>,
+}
+
+impl Jobs {
+    pub fn new(rank: Rank, meta: &Meta) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            queue: Queue::default(),
+            rank,
+            dependants: BTreeMap::new(),
+            last_id: meta.last_job,
+            counts: meta.counts,
+            gpu_time: meta.gpu_time,
+            unstored_jobs: BTreeSet::new(),
+            unstored_outcomes: Vec::new(),
+        }
+    }
+
+    pub fn get(&self, id: JobId) -> Option<&Job> {
+        self.all.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Job> {
+        self.all.values()
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    pub fn gpu_time(&self) -> GpuTime {
+        self.gpu_time
+    }
+
+    pub fn next_id(&self) -> JobId {
+        JobId(self.last_id + 1)
+    }
+
+    pub fn find(&self, selector: TaskSelector) -> Result<&Job, Refusal> {
+        let job = self.get(selector.job).filter(|job| selector.index.is_none_or(|index| job.state(index).is_some()));
+        job.ok_or_else(|| self.not_found(selector))
+    }
+
+    pub fn not_found(&self, selector: TaskSelector) -> Refusal {
+        let expired = selector.index.is_none() && (1..=self.last_id).contains(&selector.job.0);
+        if expired { Refusal::Expired(selector) } else { Refusal::NoSuchTask(selector) }
+    }
+
+    /// Takes in a stored job. `link` must follow, once the jobs that it depends on are in too.
+    pub fn insert(&mut self, history: JobHistory) {
+        let (id, counted) = (history.record.id, history.record.counts);
+        let job = Job::new(history);
+        self.last_id = self.last_id.max(id.0);
+        self.recount(counted, job.record().counts);
+        self.queue.insert(&Entry::of(&job, self.rank));
+        self.all.insert(id, job);
+        self.unstored_jobs.insert(id);
+    }
+
+    /// The only way to change a job, so that the index and the counts stay true.
+    pub fn edit<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
+        let job = self.all.get_mut(&id)?;
+        let (entry, counts) = (Entry::of(job, self.rank), job.record().counts);
+        let result = change(job);
+        let new_counts = job.record().counts;
+        self.queue.update(&entry, &Entry::of(job, self.rank));
+        self.recount(counts, new_counts);
+        self.unstored_jobs.insert(id);
+        Some(result)
+    }
+
+    pub fn recount(&mut self, before: Counts, after: Counts) {
+        for &state in TaskState::ALL {
+            let count = self.counts.of(state);
+            *count = (*count + after.get(state)).saturating_sub(before.get(state));
+        }
+    }
+
+    /// Not worth a write of its own: it is stored with the job's next change.
+    pub fn add_gpu_time(&mut self, id: JobId, time: GpuTime) {
+        self.gpu_time += time;
+        if let Some(job) = self.all.get_mut(&id) {
+            job.add_gpu_time(time);
+        }
+    }
+
+    /// Whether the job or task succeeded, or `None` while that is open. A job that is not in memory has ended, and had
+    /// it failed, its dependants would have ended with it.
+    pub fn has_succeeded(&self, selector: TaskSelector) -> Option<bool> {
+        let counts = self.get(selector.job).map_or_else(Counts::default, |job| job.counts(selector.index));
+        (counts.unsuccessful() > 0 || counts.unfinished() == 0).then_some(counts.unsuccessful() == 0)
+    }
+
+    /// Holds a job back until its open dependencies are decided, or cancels it if one has failed.
+    pub fn link(&mut self, id: JobId, now: Time) {
+        let Some(job) = self.get(id).filter(|job| job.record().counts.pending > 0) else { return };
+        for dependency in job.record().after.clone() {
+            match self.has_succeeded(dependency) {
+                None if self.edit(id, |job| job.set_unmet(dependency, true)) == Some(true) => {
+                    self.dependants.entry(dependency).or_default().push(id);
+                }
+                Some(false) => self.record(self.cancellation(id, dependency, now), now),
+                _ => {}
+            }
+        }
+    }
+
+    /// Changes the state of tasks that are not running.
+    pub fn mark(&mut self, job: JobId, indices: Indices, state: TaskState, reason: &Reason, now: Time) {
+        self.record(outcome(job, indices, state, reason, now), now);
+    }
+
+    /// Applies an outcome, and cancels the jobs that can now never run.
+    pub fn record(&mut self, outcome: Outcome, now: Time) {
+        // A list, not recursion: a chain of dependants can be thousands long.
+        let (mut next, mut doomed) = (Some(outcome), Vec::new());
+        while let Some(outcome) = next {
+            if !outcome.indices.is_empty() {
+                self.edit(outcome.job, |job| job.apply(&outcome));
+                doomed.extend(self.unlink(&outcome));
+                self.unstored_outcomes.push(outcome);
+            }
+            next = doomed.pop().map(|(id, dependency)| self.cancellation(id, dependency, now));
+        }
+    }
+
+    fn cancellation(&self, id: JobId, failed: TaskSelector, now: Time) -> Outcome {
+        let pending = self.get(id).map(|job| job.tasks(TaskState::Pending).clone()).unwrap_or_default();
+        outcome(id, pending, TaskState::Cancelled, &Reason::DependencyFailed(failed), now)
+    }
+
+    /// Lifts the dependencies that `outcome` decided. Returns the jobs whose dependency failed.
+    fn unlink(&mut self, outcome: &Outcome) -> Vec<(JobId, TaskSelector)> {
+        let task = |index: u32| TaskSelector::from(outcome.job.task(index));
+        let tasks =
+            outcome.indices.ranges().flat_map(|range| self.dependants.range(task(range.start)..task(range.end)));
+        let touched: Vec<TaskSelector> =
+            tasks.chain(self.dependants.get_key_value(&outcome.job.into())).map(|(&on, _)| on).collect();
+        let mut doomed = Vec::new();
+        for dependency in touched {
+            let Some(succeeded) = self.has_succeeded(dependency) else { continue };
+            for id in self.dependants.remove(&dependency).unwrap_or_default() {
+                if self.edit(id, |job| job.set_unmet(dependency, false)) == Some(true) && !succeeded {
+                    doomed.push((id, dependency));
+                }
+            }
+        }
+        doomed
+    }
+
+    pub fn has_unstored(&self) -> bool {
+        !self.unstored_jobs.is_empty()
+    }
+
+    pub fn export(&self, changes: &mut Changes) {
+        (changes.meta.last_job, changes.meta.counts, changes.meta.gpu_time) =
+            (self.last_id, self.counts, self.gpu_time);
+        changes.jobs = self.unstored_jobs.iter().filter_map(|&id| Some(self.get(id)?.record().clone())).collect();
+        changes.outcomes = self.unstored_outcomes.clone();
+    }
+
+    /// Jobs whose end is stored leave memory, and their ids are returned.
+    pub fn mark_stored(&mut self) -> Vec<JobId> {
+        self.unstored_outcomes.clear();
+        let mut ended = Vec::new();
+        for id in std::mem::take(&mut self.unstored_jobs) {
+            if self.get(id).is_some_and(|job| job.record().counts.unfinished() == 0) {
+                self.all.remove(&id);
+                ended.push(id);
+            }
+        }
+        ended
+    }
+
+    #[cfg(test)]
+    pub fn audit(&self) {
+        let mut queue = Queue::default();
+        for job in self.iter() {
+            let record = job.record();
+            assert_eq!(record.ended_at.is_some(), record.counts.unfinished() == 0, "the end of job {}", record.id);
+            queue.insert(&Entry::of(job, self.rank));
+        }
+        assert_eq!(self.queue, queue, "the queue's index");
+    }
+}
+
+fn outcome(job: JobId, indices: Indices, state: TaskState, reason: &Reason, now: Time) -> Outcome {
+    Outcome { code: Some(reason.code()), ..Outcome::of_many(job, indices, state, now, Some(reason.to_string())) }
+}

@@ -1,0 +1,314 @@
+//! The task that owns the core and carries out its outputs. Everything else (HTTP handlers, links, the manager's thread,
+//! telemetry) sends that task closures through a `Handle`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::manager_thread::ManagerThread;
+use crate::api::{Command, Progress, Reply, Status, WaitQuery};
+use crate::channel::Outbox;
+use crate::config::{Config, Home};
+use crate::core::{Core, Output, Peer};
+use crate::executor::read_result_spool;
+use crate::link::{ToExecutor, ToRunClient};
+use crate::model::{Code, Error, JobId, ProcessId, Severity, Time};
+use crate::process::{self, Signal};
+use crate::sched::Event;
+use crate::store::{self, Store};
+
+/// The store's note with the flags of a core that has not stopped cleanly.
+pub const FLAGS: &str = "flags";
+const STORE_CHECK: Duration = Duration::from_secs(30);
+
+pub type Message = Box<dyn FnOnce(&mut Driver) + Send>;
+type Responder<T> = oneshot::Sender<Result<T, Error>>;
+
+/// Where a peer's outputs go.
+pub enum Recipient {
+    Executor(Outbox<ToExecutor>),
+    Client(Outbox<ToRunClient>),
+    Reply(Responder<Reply>),
+    Progress(Responder<Progress>),
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    messages: mpsc::UnboundedSender<Message>,
+    peers: Arc<AtomicU64>,
+}
+
+impl Handle {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Message>) {
+        let (messages, receiver) = mpsc::unbounded_channel();
+        (Self { messages, peers: Arc::default() }, receiver)
+    }
+
+    /// Dropped if the core has stopped.
+    pub fn post(&self, message: impl FnOnce(&mut Driver) + Send + 'static) {
+        let _ = self.messages.send(Box::new(message));
+    }
+
+    pub fn add_peer(&self, recipient: Recipient) -> Peer {
+        let peer = Peer(self.peers.fetch_add(1, Ordering::Relaxed));
+        self.post(move |driver| drop(driver.recipients.insert(peer, recipient)));
+        peer
+    }
+
+    async fn call<T>(&self, send: impl FnOnce(Responder<T>)) -> Result<T, Error> {
+        let (responder, answer) = oneshot::channel();
+        send(responder);
+        answer.await.map_err(|_| Error::unreachable("the core is stopping").with_code(Code::NoAnswer))?
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.call(|responder| self.post(|driver| _ = responder.send(question(driver)))).await
+    }
+
+    pub async fn command(&self, command: Command) -> Result<Reply, Error> {
+        self.call(|responder| self.send_command(command, responder)).await
+    }
+
+    fn send_command(&self, command: Command, responder: Responder<Reply>) {
+        let peer = self.add_peer(Recipient::Reply(responder));
+        self.post(move |driver| driver.core.command(peer, command));
+    }
+
+    pub async fn wait(&self, query: WaitQuery) -> Result<Progress, Error> {
+        let send = |responder| {
+            let peer = self.add_peer(Recipient::Progress(responder));
+            self.post(move |driver| driver.core.wait(peer, query));
+        };
+        self.call(send).await
+    }
+
+    /// Stops the core as `core stop --force` would.
+    pub fn stop(&self) {
+        self.send_command(Command::Stop { force: true }, oneshot::channel().0);
+    }
+
+    /// Ends the core's process alone. Executors and tasks carry on, for the next core.
+    pub fn leave(&self) {
+        self.send_command(Command::Leave, oneshot::channel().0);
+    }
+
+    /// Resolves when the first local executors have registered.
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.call(|responder| self.post(|driver| driver.awaiting_ready.push(responder))).await
+    }
+}
+
+/// Wall time that never jumps: it is set once, and then counts on, through a suspend too.
+pub struct Clock(Time, Duration);
+
+impl Clock {
+    fn uptime() -> Duration {
+        clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+    }
+
+    pub fn start() -> Self {
+        Self(SystemTime::now().into(), Self::uptime())
+    }
+
+    pub fn now(&self) -> Time {
+        self.0 + Self::uptime().saturating_sub(self.1)
+    }
+}
+
+/// What is fixed when the core starts.
+pub struct Setup {
+    pub config: Config,
+    pub home: Home,
+    pub url: Option<String>,
+    pub clock: Clock,
+    /// Standing conditions, such as a recovered store.
+    pub notices: Vec<String>,
+}
+
+pub struct Driver {
+    core: Core<Store>,
+    setup: Arc<Setup>,
+    handle: Handle,
+    manager: ManagerThread,
+    recipients: HashMap<Peer, Recipient>,
+    awaiting_ready: Vec<Responder<()>>,
+    /// Tells viewers that something has changed.
+    version: watch::Sender<u64>,
+}
+
+impl Driver {
+    pub fn new(
+        core: Core<Store>,
+        setup: Arc<Setup>,
+        handle: Handle,
+        manager: ManagerThread,
+        version: watch::Sender<u64>,
+    ) -> Self {
+        Self { core, setup, handle, manager, recipients: HashMap::new(), awaiting_ready: Vec::new(), version }
+    }
+
+    pub fn core(&mut self) -> &mut Core<Store> {
+        &mut self.core
+    }
+
+    pub fn remove_peer(&mut self, peer: Peer) {
+        self.recipients.remove(&peer);
+    }
+
+    pub fn warn(&mut self, text: String) {
+        tracing::warn!("{text}");
+        self.core.handle(Event::Note(Severity::Warning, text));
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        self.setup.notices.iter().chain(self.core.store_trouble()).cloned()
+    }
+
+    pub fn status(&self) -> Status {
+        let scheduler = self.core.scheduler();
+        Status {
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            host: scheduler.settings().host.clone(),
+            manager: scheduler.settings().manager.clone(),
+            started_at: self.setup.clock.0,
+            ready: self.core.is_ready(),
+            url: self.setup.url.clone(),
+            executors: self.core.connected_executors(),
+            counts: scheduler.jobs().counts(),
+            notices: scheduler.view().notices().into_iter().chain(self.notices()).collect(),
+            settings: self.setup.config.given(),
+        }
+    }
+
+    pub async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Error> {
+        let (mut batch, mut store_check) = (Vec::<Message>::new(), tokio::time::interval(STORE_CHECK));
+        loop {
+            self.core.advance(self.setup.clock.now());
+            batch.drain(..).for_each(|message| message(&mut self));
+            let wake = self.core.turn();
+            self.carry_out();
+            if self.core.is_done() {
+                return self.close().await;
+            }
+            tokio::select! {
+                biased;
+                _ = messages.recv_many(&mut batch, 4096) => {}
+                () = tokio::time::sleep(wake.since(self.setup.clock.now())) => {}
+                // A core whose store has been deleted has nothing left to serve.
+                _ = store_check.tick() => if self.setup.home.state.join(store::FILE).try_exists().is_ok_and(|exists| !exists) {
+                    self.handle.stop();
+                },
+            }
+        }
+    }
+
+    fn carry_out(&mut self) {
+        for output in self.core.take_outputs() {
+            self.perform(output);
+        }
+        let version = self.core.version();
+        self.version.send_if_modified(|seen| std::mem::replace(seen, version) != version);
+        if !self.awaiting_ready.is_empty() && self.core.is_ready() {
+            self.awaiting_ready.drain(..).for_each(|responder| _ = responder.send(Ok(())));
+        }
+    }
+
+    fn perform(&mut self, output: Output) {
+        let (handle, setup) = (self.handle.clone(), self.setup.clone());
+        match output {
+            Output::ToExecutor(peer, message) => {
+                if let Some(Recipient::Executor(link)) = self.recipients.get(&peer) {
+                    link.send(message);
+                }
+            }
+            Output::ToClient(peer, message) => {
+                if let Some(Recipient::Client(link)) = self.recipients.get(&peer) {
+                    link.send(message);
+                }
+            }
+            Output::Reply(peer, reply) => {
+                if let Some(Recipient::Reply(responder)) = self.recipients.remove(&peer) {
+                    let _ = responder.send(reply);
+                }
+            }
+            Output::Progress(peer, progress) => {
+                if let Some(Recipient::Progress(responder)) = self.recipients.remove(&peer) {
+                    let _ = responder.send(progress);
+                }
+            }
+            Output::Close(peer) => self.remove_peer(peer),
+            Output::Sync(number) => {
+                let syncer = self.core.storage().syncer();
+                tokio::task::spawn_blocking(move || {
+                    let result = syncer.sync();
+                    handle.post(move |driver| driver.core.synced(number, result));
+                });
+            }
+            Output::Ask(id, shape) => self.manager.call(move |manager| {
+                let answer = manager.ask(id, &shape);
+                handle.post(move |driver| driver.core.answered(id, answer));
+            }),
+            // A release that fails is still there at the next poll, and is released again.
+            Output::Release(id) => self.manager.call(move |manager| {
+                manager.release(id).unwrap_or_else(|error| tracing::warn!("cannot release {id}: {error}"));
+            }),
+            Output::Poll => self.manager.call(move |manager| {
+                let (reports, promise, lifetime) = (manager.poll(), manager.promise(), manager.lifetime());
+                handle.post(move |driver| {
+                    driver.core.handle(Event::Lifetime(lifetime));
+                    driver.core.polled(promise, reports, |name| read_result_spool(&setup.home.result_spool(name)));
+                });
+            }),
+            Output::StopClient(supervisor) => process::signal(&supervisor, Signal::TERM),
+            Output::WatchClient(job, supervisor) => {
+                tokio::spawn(watch_client(job, supervisor, self.core.settings().client_name(job), setup, handle));
+            }
+            Output::RemoveSpool(name) => _ = std::fs::remove_file(setup.home.result_spool(&name)),
+            // A job that printed nothing has no folder.
+            Output::RemoveLogs(jobs) => drop(tokio::task::spawn_blocking(move || {
+                jobs.iter().for_each(|job| _ = std::fs::remove_dir_all(setup.home.logs().join(job.to_string())));
+            })),
+        }
+    }
+
+    async fn close(mut self) -> Result<(), Error> {
+        let (written, mut left_behind) = (self.core.close(), Ok(()));
+        let has_stopped = self.core.scheduler().has_stopped();
+        self.carry_out();
+        if self.core.scheduler().is_stopping() {
+            left_behind = self.manager.close().await;
+            if has_stopped {
+                self.core.storage().set_note(FLAGS, &())?;
+            } else {
+                left_behind = Err(Error::failed("some executors did not go; the next core will release them"));
+            }
+        }
+        written?;
+        self.core.storage().syncer().sync()?;
+        // Answers that are on their way get out.
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        if has_stopped {
+            let _ = std::fs::remove_file(self.setup.home.socket_file());
+        }
+        left_behind
+    }
+}
+
+async fn watch_client(job: JobId, supervisor: ProcessId, name: String, setup: Arc<Setup>, handle: Handle) {
+    while process::is_alive(&supervisor) {
+        tokio::time::sleep(process::POLL_INTERVAL * 2).await;
+    }
+    tokio::task::spawn_blocking(move || {
+        process::sweep(&name, setup.config.kill_grace);
+        let spooled = read_result_spool(&setup.home.result_spool(&name));
+        handle.post(move |driver| driver.core.client_gone(job, spooled));
+    });
+}

@@ -1,0 +1,82 @@
+//! Reading the links of executors and `run` clients.
+
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::access::mismatch;
+use super::driver::{Driver, Handle, Recipient, Setup};
+use crate::channel::{Inbox, Outbox};
+use crate::executor::supervisor::open_log;
+use crate::link::{Call, FromExecutor, FromRunClient, PROTOCOL, ToExecutor, ToRunClient};
+use crate::model::Run;
+use crate::process;
+
+const HELLO_WITHIN: Duration = Duration::from_secs(30);
+
+/// `on_host` says that the link came through the owner's socket.
+pub async fn serve_executor(
+    handle: Handle,
+    setup: Arc<Setup>,
+    (mut inbox, link): (Inbox<FromExecutor>, Outbox<ToExecutor>),
+    on_host: bool,
+) {
+    let Ok(Ok(FromExecutor::Hello(hello))) = timeout(HELLO_WITHIN, inbox.receive()).await else { return };
+    if hello.found.is_none() && !on_host {
+        return link.send(ToExecutor::Refused("only the core starts local executors".into()));
+    }
+    let (peer, logs) = (handle.add_peer(Recipient::Executor(link)), setup.home.logs());
+    let size = |log: crate::model::LogId| (log, std::fs::metadata(logs.join(log.file())).map_or(0, |file| file.len()));
+    let shipped = hello.running.iter().flat_map(Run::logs).map(size).collect();
+    // The first revision's local executors send no heartbeats.
+    let patience =
+        if hello.revision == 0 && hello.found.is_none() { Duration::MAX } else { setup.config.heartbeat_timeout };
+    handle.post(move |driver| driver.core().executor_connected(peer, *hello, shipped));
+    let silence = loop {
+        match timeout(patience, inbox.receive()).await {
+            Ok(Ok(FromExecutor::Output { log, offset, bytes })) => {
+                let path = logs.join(log.file());
+                let append = move |driver: &mut Driver| {
+                    if driver.core().may_write_log(peer, log) {
+                        match open_log(&path).and_then(|file| file.write_all_at(&bytes.0, offset)) {
+                            Ok(()) => driver.core().log_grew(log),
+                            Err(error) => driver.warn(format!("the log of task {} is incomplete: {error}", log.task)),
+                        }
+                    }
+                    Ok(())
+                };
+                // Waited for, so that a fast log backs up on its own host and not in this one's memory.
+                let _ = handle.ask(append).await;
+            }
+            Ok(Ok(message)) => handle.post(move |driver| driver.core().executor_said(peer, message)),
+            Ok(Err(_)) => break Duration::ZERO,
+            Err(_) => break patience,
+        }
+    };
+    handle.post(move |driver| {
+        driver.core().executor_disconnected(peer, silence);
+        driver.remove_peer(peer);
+    });
+}
+
+pub async fn serve_client(handle: Handle, setup: Arc<Setup>, (mut inbox, link): (Inbox<Call>, Outbox<ToRunClient>)) {
+    let Some(call) = inbox.receive().await.ok().filter(|call| call.protocol == PROTOCOL) else {
+        return link.send(ToRunClient::Refused(mismatch("another")));
+    };
+    // A client that a core has queued already goes on, whatever the settings have become.
+    if let (None, Err(error)) = (call.task, setup.config.conflicts(&call.submission.settings)) {
+        return link.send(ToRunClient::Refused(error));
+    }
+    let child = process::identify(call.supervisor as i32).filter(|&(_, parent)| parent == call.pid as i32);
+    let (peer, mut inbox) = (handle.add_peer(Recipient::Client(link)), inbox.then::<FromRunClient>());
+    handle.post(move |driver| driver.core().client_connected(peer, call, child.map(|(supervisor, _)| supervisor)));
+    while let Ok(message) = inbox.receive().await {
+        handle.post(move |driver| driver.core().client_said(peer, message));
+    }
+    handle.post(move |driver| {
+        driver.core().client_disconnected(peer);
+        driver.remove_peer(peer);
+    });
+}
