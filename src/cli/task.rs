@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 
@@ -11,10 +11,14 @@ use super::survival::Expectation;
 use super::{Context, Outcome, block_on, launch, out, queue, visible_devices};
 use crate::api::{Command, OsText, Program, Reply, Submission, limits};
 use crate::executor::run_client;
-use crate::model::{Amount, Code, Cores, Error, GPU, Indices, Role, TaskSelector};
+use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Indices, Role, TaskSelector};
+use crate::source::core::Client;
 
 /// What `run` returns for an error of its own.
 const OWN_ERROR: u8 = 125;
+/// How long `submit` asks again after an answer was lost.
+const RESEND_TIMEOUT: Duration = Duration::from_secs(300);
+const RESEND_INTERVAL: Duration = Duration::from_millis(100);
 /// Leaves room in a request for the quoting and the environment.
 const LINES_SIZE: usize = limits::REQUEST / 2;
 
@@ -183,23 +187,56 @@ async fn print_notices(no_gpu: bool, context: &Context) {
     visible_devices::warn_if_overridden(no_gpu, context).await;
 }
 
+/// Sends a submission until its fate is known. Its key keeps a second sending from queuing a second job.
+async fn deliver(
+    submission: Submission,
+    expectation: Expectation,
+    context: &Context,
+) -> Result<(Client, Reply), Error> {
+    let mut key = [0; 16];
+    getrandom::fill(&mut key).map_err(Error::failed)?;
+    let key = Some(format!("{:032x}", u128::from_le_bytes(key)));
+    let command = Command::Submit(Submission { key, ..submission }.into());
+    let send = async || {
+        let client = context.client(Role::Operator)?;
+        client.post::<Reply>("commands", &command).await.map(|reply| (client, reply))
+    };
+    let in_doubt = |error: Error| {
+        let message =
+            format!("{error}; the job may have been queued, so see `gpudeck snapshot` before submitting it again");
+        Error::unreachable(message).with_code(Code::NoAnswer)
+    };
+    let mut lost_at: Option<Instant> = None;
+    loop {
+        let sent = match send().await {
+            Err(error) if error.code == Code::NoCore && context.connect.is_none() => {
+                match start_core(context, expectation).await {
+                    Ok(()) => send().await,
+                    Err(error) => return Err(if lost_at.is_some() { in_doubt(error) } else { error }),
+                }
+            }
+            sent => sent,
+        };
+        let Err(error) = sent else { return sent };
+        match lost_at {
+            None if [Code::NoAnswer, Code::CoreStopping].contains(&error.code) => lost_at = Some(Instant::now()),
+            Some(lost_at) if error.kind == ErrorKind::Unreachable => {
+                if lost_at.elapsed() > RESEND_TIMEOUT {
+                    return Err(in_doubt(error));
+                }
+            }
+            _ => return Err(error),
+        }
+        tokio::time::sleep(RESEND_INTERVAL).await;
+    }
+}
+
 pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     let lines = args.each_line.as_deref().map(lines).transpose()?;
     let submission = Submission { array: args.array, lines, ..args.task.submission(context)? };
     let (program, no_gpu) = (submission.program.clone(), visible_devices::asks_for_no_gpu(&submission));
     let expectation = if args.wait { Expectation::LastsForThisCommand } else { Expectation::Outlives };
-    let command = Command::Submit(submission.into());
-    let send = async || {
-        let client = context.client(Role::Operator)?;
-        client.post::<Reply>("commands", &command).await.map(|reply| (client, reply))
-    };
-    let (client, reply) = match send().await {
-        Err(error) if error.code == Code::NoCore && context.connect.is_none() => {
-            start_core(context, expectation).await?;
-            send().await?
-        }
-        sent => sent?,
-    };
+    let (client, reply) = deliver(submission, expectation, context).await?;
     reply.ids.iter().try_for_each(out::line)?;
     warn_if_command_missing(&program);
     print_notices(no_gpu, context).await;

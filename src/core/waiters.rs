@@ -22,13 +22,12 @@ struct Waiter {
 #[derive(Default)]
 pub struct Waiters {
     waiting: Vec<Waiter>,
-    /// When each job was last waited for.
+    /// When each job was last waited for by a client that will ask again.
     last_wanted: BTreeMap<JobId, Time>,
 }
 
 impl Waiters {
     pub fn add(&mut self, peer: Peer, selectors: Vec<TaskSelector>, patience: Duration, now: Time) {
-        self.last_wanted.extend(selectors.iter().map(|selector| (selector.job, now)));
         self.waiting.push(Waiter { peer, selectors, ended: 0, deadline: now + patience.min(LONGEST) });
     }
 
@@ -43,12 +42,20 @@ impl Waiters {
                 waiter.selectors[waiter.ended..].iter().take_while(|&&selector| has_ended(selector)).count();
             waiter.ended == waiter.selectors.len() || waiter.deadline <= now
         });
-        due.map(|waiter| (waiter.peer, waiter.selectors)).collect()
+        let mut answers = Vec::new();
+        for waiter in due {
+            if waiter.ended < waiter.selectors.len() {
+                self.last_wanted.extend(waiter.selectors.iter().map(|selector| (selector.job, now)));
+            }
+            answers.push((waiter.peer, waiter.selectors));
+        }
+        answers
     }
 
-    /// The jobs that a client may be about to ask for again.
+    /// The jobs that clients wait for, or are about to ask for again.
     pub fn wanted(&mut self, now: Time) -> BTreeSet<JobId> {
         self.last_wanted.retain(|_, asked| now.since(*asked) < REMEMBERED);
-        self.last_wanted.keys().copied().collect()
+        let waited_for = self.waiting.iter().flat_map(|waiter| &waiter.selectors).map(|selector| selector.job);
+        self.last_wanted.keys().copied().chain(waited_for).collect()
     }
 }

@@ -115,7 +115,7 @@ impl Scheduler {
                 }
                 continue;
             }
-            cluster.insert(record, if is_local { now } else { meta.saved_at }, now);
+            cluster.insert(record, if is_local { now } else { meta.saved_at.min(now) }, now);
             if meta.ahead_of_store.as_ref().map_or(is_local, |ahead| ahead.contains(&id)) {
                 cluster.prefetch_mut().set_unreconciled(id);
             }

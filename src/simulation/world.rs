@@ -333,6 +333,8 @@ impl World {
 
     fn turn(&mut self) {
         let wake = Time(self.core().turn().0 - self.skew);
+        // A core that is done lives on here, so that what it leaves behind can be seen to go.
+        let wake = if self.core().is_done() { wake.max(self.surroundings.agenda.now() + secs(1)) } else { wake };
         for written in std::mem::take(&mut self.disk().written) {
             match written {
                 Written::Job(job) => self.surroundings.truth.acknowledge(&job),

@@ -45,7 +45,7 @@ fn each_module_imports_just_what_the_table_says_and_only_from_rows_above() {
 #[test]
 fn the_pure_modules_touch_no_clock_file_process_or_runtime() {
     let modules = modules();
-    for name in ["model", "sched", "mirror"] {
+    for name in ["model", "sched", "core", "mirror"] {
         for word in ["tokio", "::now()", "std::fs", "std::process", "std::net", "getrandom", "rustix"] {
             assert!(!modules[name].contains(word), "{name} uses {word}");
         }

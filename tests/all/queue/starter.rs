@@ -1,8 +1,10 @@
 //! What a command's surroundings mean for its task and for a core that it starts.
 
-use std::process::Command;
+use std::io::Read;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Command, Stdio};
 
-use crate::harness::{BINARY, Deck, Ran, gate};
+use crate::harness::{BINARY, Deck, Ran, gate, signal};
 use crate::resources::machine::{Machine, cards};
 
 const ONE: &str = "worker.resource.gpu.addresses = \"0\"\n";
@@ -104,4 +106,25 @@ fn a_core_starts_though_its_log_and_its_owner_file_cannot_be_written() {
     deck.sh("core start").ok();
     deck.sh("cancel 1").ok();
     deck.reaches("1.0", "cancelled");
+}
+
+/// The test stands in for the socket once: it passes the request on, and kills the core in place of the answer.
+#[test]
+fn a_submission_whose_answer_is_lost_is_queued_once() {
+    let deck = Deck::started(1, "");
+    deck.sh("pause").ok();
+    let (core, socket) = (deck.core_pid(), deck.home.join("core.sock"));
+    let relay = UnixListener::bind(deck.home.join("relay.sock")).unwrap();
+    let mut to_core = UnixStream::connect(&socket).unwrap();
+    std::fs::rename(deck.home.join("relay.sock"), &socket).unwrap();
+    let submit = deck.command(["submit", "true"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (client, _) = relay.accept().unwrap();
+    drop(relay);
+    let mut pipe = (client.try_clone().unwrap(), to_core.try_clone().unwrap());
+    std::thread::spawn(move || std::io::copy(&mut pipe.0, &mut pipe.1));
+    to_core.read_exact(&mut [0]).unwrap();
+    signal(core, rustix::process::Signal::KILL);
+    client.shutdown(std::net::Shutdown::Both).unwrap();
+    assert_eq!(Ran::from(submit.wait_with_output().unwrap()).ok(), "1");
+    assert_eq!(deck.snapshot()["counts"]["pending"], 1);
 }

@@ -129,12 +129,14 @@ fn shares_are_scattered_when_they_add_up_but_none_fits() {
 fn a_job_that_waits_for_anything_else_is_not_scattered() {
     let mut paused = queued(&[&[0.8, 0.8]], "0.4", "paused");
     paused.summary.paused = true;
+    let mut dependant = queued(&[&[0.8, 0.8]], "0.4", "after job 12");
+    dependant.jobs[0].reason_code = Some(gpudeck::model::ReasonCode::Dependency);
     for snapshot in [
         paused,
         queued(&[&[0.8, 0.9]], "0.4", "too little in all"),
         queued(&[&[0.666666667, 0.9]], "1/3", "fits exactly"),
         queued(&[&[0.0, 0.0]], "2", "behind 14.0"),
-        queued(&[&[0.8, 0.8]], "0.4", "after job 12"),
+        dependant,
         queued(&[&[1.0]], "0", "needs cores"),
     ] {
         assert_eq!(messages(&snapshot), [""; 0], "{:?}", snapshot.jobs[0].reason);
