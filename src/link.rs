@@ -55,6 +55,8 @@ pub enum Cause {
 pub struct Launch {
     #[serde(rename = "run")] pub run: Run,
     #[serde(rename = "needs")] pub needs: Needs,
+    /// Whom it runs as, on a shared core.
+    #[serde(rename = "user", default, skip_serializing_if = "Option::is_none")] pub user: Option<crate::model::User>,
     /// A `Program`. Only the process that starts it has to parse it.
     #[serde(rename = "program")] pub program: Arc<RawValue>,
     /// What `{}` stands for, in an array or with lines.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Address, Counts, EventView, ExecutorId, Indices, JobId, Needs, ProcessId, ReasonCode, Resources, Run, Shape,
-    TaskId, TaskSelector, TaskState, Time,
+    TaskId, TaskSelector, TaskState, Time, User,
 };
 
 /// GPU seconds, weighted by share.
@@ -60,6 +60,8 @@ pub struct JobRecord {
     #[serde(rename = "after")] pub after: Vec<TaskSelector>,
     /// The supervisor of the `run` that it belongs to.
     #[serde(rename = "caller")] pub run_client: Option<ProcessId>,
+    /// `None` for the owner of a private core.
+    #[serde(rename = "user", default, skip_serializing_if = "Option::is_none")] pub user: Option<User>,
     /// The submitter's own name for the submission.
     #[serde(rename = "key", default, skip_serializing_if = "Option::is_none")] pub key: Option<String>,
     #[serde(rename = "submitted_at")] pub submitted_at: Time,

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::ProcessAttributes;
-use crate::model::{Amount, Cores, Indices, TaskSelector, Time};
+use crate::model::{Amount, Cores, Indices, TaskSelector, Time, User};
 
 /// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
 pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
@@ -110,6 +110,8 @@ pub struct Submission {
     #[serde(rename = "force")] pub force: bool,
     /// Settings that the submitter gave. The core refuses if its own differ.
     #[serde(rename = "settings")] pub settings: BTreeMap<String, String>,
+    /// Set by a shared core, from who is asking.
+    #[serde(skip)] pub user: Option<User>,
     /// Makes it safe to send the submission again: the same key gives the first job's id, and queues nothing. At most
     /// 128 bytes.
     #[serde(rename = "key", skip_serializing_if = "Option::is_none")] pub key: Option<String>,

@@ -42,6 +42,7 @@ pub fn launch(run: Run, job: &JobRecord, payload: &Payload, relay: Option<Input>
     let line = payload.lines.as_ref().and_then(|lines| lines.get(run.task.index as usize).cloned());
     Launch {
         needs: job.needs.clone(),
+        user: job.user.clone(),
         program: Arc::clone(&payload.program),
         item: line.clone().or_else(|| payload.is_array.then(|| run.task.index.to_string())),
         line,

@@ -18,6 +18,7 @@ mod run;
 mod state;
 pub mod text;
 mod time;
+mod user;
 pub mod visibility;
 
 pub use allocation::{AllocationReport, AllocationState, AskError};
@@ -35,6 +36,7 @@ pub use resource::{Address, GPU, Needs, Resources, Shape, counted};
 pub use run::{LogId, ProcessId, Run};
 pub use state::{ExecutorState, Promise, Role, Stream, TaskState};
 pub use time::Time;
+pub use user::User;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -17,6 +17,7 @@ fn launch(index: u32) -> Launch {
     let task = format!("1.{index}").parse().unwrap();
     let addresses = [(GPU.into(), vec![Address(index.to_string())])].into();
     Launch {
+        user: None,
         run: Run { task, attempt: 1, addresses, started: CORE_TIME },
         needs: Needs::default(),
         program: serde_json::value::RawValue::NULL.to_owned().into(),

@@ -93,6 +93,7 @@ impl Parent {
             }
         }
         let launch = Launch {
+            user: None,
             run: Run { addresses, ..run.clone() },
             needs: self.needs.clone(),
             program: RawValue::NULL.to_owned().into(),

@@ -33,6 +33,7 @@ pub fn new_job(
         retries: submission.retries,
         after: submission.after.clone(),
         run_client,
+        user: submission.user.clone(),
         key: submission.key.clone(),
         submitted_at: context.now(),
         ended_at: None,
