@@ -96,6 +96,8 @@ pub struct Submission {
     /// Amounts by resource name. A name left out takes `task.resource.NAME.amount`.
     #[serde(rename = "resources")] pub resources: BTreeMap<String, Amount>,
     #[serde(rename = "cpus")] pub cpus: Option<Cores>,
+    /// A limit on each task's main memory, in bytes. Zero for none.
+    #[serde(rename = "memory", skip_serializing_if = "crate::model::size::is_zero")] pub memory: u64,
     #[serde(rename = "array")] pub array: Option<Indices>,
     /// One task for each.
     #[serde(rename = "lines")] pub lines: Option<Vec<String>>,

@@ -30,6 +30,9 @@ struct TaskArgs {
     /// Cores for each task
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     cpus: Option<Cores>,
+    /// A limit on each task's main memory, as in 32G
+    #[arg(long, value_name = "SIZE", value_parser = crate::model::size::parse)]
+    mem: Option<u64>,
     /// Another resource, as in fpga=1
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = resource)]
     resource: Vec<(String, Amount)>,
@@ -121,6 +124,7 @@ impl TaskArgs {
             program: Program { env: self.env.into_iter().map(variable).collect::<Result<_, Error>>()?, ..program },
             name: self.name,
             cpus: self.cpus,
+            memory: self.mem.unwrap_or(0),
             priority: self.priority,
             after: self.after,
             retries: self.retries,

@@ -104,7 +104,7 @@ pub(super) fn default_task(resolver: &mut Resolver<'_>, size: HostSize) -> Needs
     let mut resources = resolver.amounts("task", part, size);
     resources.entry(GPU.into()).or_insert(Amount::ONE);
     resources.retain(|_, amount| !amount.is_zero());
-    Needs { resources, cores: resolver.cores("task.cpus", part, size).unwrap_or(Cores::NONE) }
+    Needs { resources, cores: resolver.cores("task.cpus", part, size).unwrap_or(Cores::NONE), ..Needs::default() }
 }
 
 fn default_executor(
@@ -144,7 +144,7 @@ fn default_executor(
 /// Compares the local worker with the executors that it is to be cut into.
 fn check_executors_fit(config: &Config, worker: &Shape, executor: &Shape, findings: &mut Findings) {
     let resources = executor.resources.iter().map(|(name, &count)| (name.clone(), Amount::whole(count))).collect();
-    let room = worker.slots(&Needs { resources, cores: executor.cores.unwrap_or(Cores::NONE) });
+    let room = worker.slots(&Needs { resources, cores: executor.cores.unwrap_or(Cores::NONE), ..Needs::default() });
     if let Some((each, all)) = executor.cores.zip(worker.cores).filter(|(each, all)| each > all) {
         let each = plural(each, "core");
         let message = format!(

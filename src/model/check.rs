@@ -217,7 +217,7 @@ mod tests {
                     pool.acquire(crate::model::JobId(1).task(running), &chosen, amount.share());
                     running += 1;
                 }
-                let task = Needs { resources: [(GPU.into(), amount)].into(), cores: Cores::whole(cpus) };
+                let task = Needs { resources: [(GPU.into(), amount)].into(), cores: Cores::whole(cpus), ..Needs::default() };
                 let executor = Shape { resources: [(GPU.into(), gpus)].into(), cores: Some(Cores::whole(cores)) };
                 let mut findings = Findings::default();
                 let fit = findings.fit(&task, &executor);

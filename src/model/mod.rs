@@ -15,6 +15,7 @@ mod reading;
 mod reason;
 mod resource;
 mod run;
+pub mod size;
 mod state;
 pub mod text;
 mod time;

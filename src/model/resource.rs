@@ -55,6 +55,8 @@ pub struct Needs {
     #[serde(rename = "resources")] pub resources: BTreeMap<String, Amount>,
     /// Zero when cores don't hold this task back.
     #[serde(rename = "cores")] pub cores: Cores,
+    /// The limit on its main memory, in bytes. Zero for none.
+    #[serde(rename = "memory", default, skip_serializing_if = "super::size::is_zero")] pub memory: u64,
 }
 
 impl Needs {
@@ -87,6 +89,10 @@ impl fmt::Display for Shape {
 
 impl fmt::Display for Needs {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        listed(to, self.resources.iter().map(|(name, amount)| counted(amount, name)), Some(self.cores))
+        listed(to, self.resources.iter().map(|(name, amount)| counted(amount, name)), Some(self.cores))?;
+        if self.memory > 0 {
+            write!(to, ", {} of memory", super::size::brief(self.memory))?;
+        }
+        Ok(())
     }
 }

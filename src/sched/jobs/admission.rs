@@ -94,7 +94,7 @@ fn needs(submission: &Submission, settings: &Settings) -> Needs {
     let counted = settings.cores_counted || !resources.contains_key(GPU);
     let usual = if counted { Cores::ONE } else { Cores::NONE };
     let set = Some(settings.task.cores).filter(|&cores| cores > Cores::NONE);
-    Needs { resources, cores: submission.cpus.or(set).unwrap_or(usual) }
+    Needs { resources, cores: submission.cpus.or(set).unwrap_or(usual), memory: submission.memory }
 }
 
 fn shortened(mut text: String, most: usize) -> String {

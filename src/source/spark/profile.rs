@@ -64,6 +64,7 @@ impl SparkProfile {
                 .map(|(name, number)| Some((name, amount(number)?)))
                 .collect::<Option<_>>()?,
             cores: cores(self.task.get("cpus")).or(known.get(&0).map(|it| it.task.cores)).unwrap_or(Cores::ONE),
+            ..Needs::default()
         };
         Some(Profile { executor: (!self.executor.is_empty()).then_some(shape), task })
     }
