@@ -8,4 +8,5 @@ mod queue;
 mod remote;
 mod reports;
 mod resources;
+mod shared;
 mod spark;
