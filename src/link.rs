@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use crate::api::Submission;
 pub use crate::api::TOKEN_VARIABLE;
 use crate::model::visibility::Visibility;
-use crate::model::{Address, Error, ExecutorId, LogId, Needs, Reading, Resources, Run, Shape, TaskId};
+use crate::model::{Address, Error, ExecutorId, LogId, Needs, Reading, ReasonCode, Resources, Run, Shape, TaskId};
 
 /// Raised when a change to these messages would confuse an executor of an earlier build.
 pub const PROTOCOL: u32 = 1;
@@ -254,6 +254,7 @@ pub enum ToRunClient {
     #[serde(rename = "Over")] Over {
         #[serde(rename = "code")] code: Option<i32>,
         #[serde(rename = "reason")] reason: Option<String>,
+        #[serde(rename = "reason_code", default)] reason_code: Option<ReasonCode>,
     },
 }
 

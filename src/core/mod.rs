@@ -648,7 +648,8 @@ impl<S: Storage> Core<S> {
                 continue;
             };
             let code = outcome.attempt.as_ref().and_then(|attempt| attempt.exit_code);
-            self.outputs.extend(self.clients.send(id, ToRunClient::Over { code, reason: outcome.reason.clone() }));
+            let over = ToRunClient::Over { code, reason: outcome.reason.clone(), reason_code: outcome.code };
+            self.outputs.extend(self.clients.send(id, over));
             self.clients.remove(id);
         }
     }
@@ -656,7 +657,7 @@ impl<S: Storage> Core<S> {
     /// The last call. When the core stops for good, the `run`s that still wait never will run.
     pub fn close(&mut self) -> Result<(), Error> {
         for job in if self.scheduler.is_stopping() { self.clients.jobs() } else { Vec::new() } {
-            let over = ToRunClient::Over { code: None, reason: Some("the core was stopped".into()) };
+            let over = ToRunClient::Over { code: None, reason: Some("the core was stopped".into()), reason_code: None };
             self.outputs.extend(self.clients.send(job, over));
             self.clients.remove(job);
             self.handle(Event::ClientGone(job));

@@ -15,6 +15,4 @@ pub use daemon::{USUAL_LIMITS, close_inherited_files, detached, myself, reset_li
 pub use identity::{identify, is_alive, signal};
 pub use label::{Label, LabelFile, SUPERVISOR_NAME, task_of};
 pub use marks::{GUARD, HOLDER, TASK, by_holder, mark_limit, sweep, variable};
-/// The name that the core still uses.
-pub use termination::POLL_INTERVAL as GLANCE;
 pub use termination::{POLL_INTERVAL, Termination, catches_term, reads_a_pipe};

@@ -14,7 +14,7 @@ use crate::config::Home;
 use crate::executor::result_spool;
 use crate::executor::supervisor::{self, Lines, Mode, Order, Owner, Supervisor, ToSupervisor, folder_id};
 use crate::link::{Call, Cause, End, FromRunClient, Input, PROTOCOL, ToRunClient};
-use crate::model::{Error, TaskId};
+use crate::model::{Error, ReasonCode, TaskId};
 use crate::process;
 
 /// How long a `run` that has no command on this host waits for a lost core to come back.
@@ -248,11 +248,9 @@ impl Session<'_> {
                         reason.unwrap_or_default()
                     )));
                 }
-                ToRunClient::Over { code: Some(code), reason } => {
-                    let is_plain = |reason: &String| {
-                        *reason == format!("exit code {code}") || reason.starts_with("killed by signal")
-                    };
-                    return Ok(Turn::Over(Finish { code, reason: reason.filter(|reason| !is_plain(reason)) }));
+                ToRunClient::Over { code: Some(code), reason, reason_code } => {
+                    let is_own_end = matches!(reason_code, Some(ReasonCode::ExitCode | ReasonCode::Signal));
+                    return Ok(Turn::Over(Finish { code, reason: reason.filter(|_| !is_own_end) }));
                 }
             }
         }

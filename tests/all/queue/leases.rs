@@ -56,3 +56,15 @@ fn pretend_addresses_are_private_to_their_core() {
     one.pids("pid", 1);
     other.sh("run true").ok();
 }
+
+#[test]
+fn a_job_waits_with_the_reason_while_another_core_holds_its_card() {
+    let [one, other] = sharing_a_card();
+    one.submit("", &format!("echo $$ > pid; {}", gate("go")));
+    one.pids("pid", 1);
+    other.submit("", "touch ran");
+    other.until("the reason", |all| all["tasks"][0]["reason"].to_string().contains("another gpudeck core"));
+    assert!(!other.dir().join("ran").exists());
+    one.write("go", "");
+    assert_eq!(other.reaches("1.0", "succeeded")["attempts"], 1);
+}

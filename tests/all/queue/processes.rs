@@ -150,3 +150,16 @@ fn an_executor_that_runs_out_of_files_fails_no_task_and_uses_no_attempt() {
     deck.sh("wait 1").ok();
     assert_eq!(deck.read("attempts"), "1\n".repeat(30));
 }
+
+#[test]
+fn a_task_with_no_log_folder_waits_with_the_reason_and_uses_no_attempt() {
+    let deck = Deck::started(1, "");
+    let logs = deck.home.join("logs");
+    std::fs::remove_dir(&logs).unwrap();
+    std::fs::write(&logs, "").unwrap();
+    deck.submit("", "echo $GPUDECK_ATTEMPT");
+    deck.until("the reason", |all| all["tasks"][0]["reason"].to_string().contains("the log folder"));
+    std::fs::remove_file(&logs).unwrap();
+    deck.sh("wait 1").ok();
+    assert_eq!(deck.sh("logs 1").ok(), "1");
+}
