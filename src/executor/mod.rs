@@ -4,6 +4,7 @@
 //! that it has. `machine` makes the decisions and `driver` carries them out. `run_client` is the executor's small
 //! sibling, which serves one `gpudeck run`.
 
+mod allocation;
 mod byte_lock;
 mod driver;
 mod lease;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::allocation::{self, Sharing};
 use super::machine::{FIRST_CONTACT, Location};
 use super::supervisor::{Mode, folder_id};
 use super::supervisors::Settings;
@@ -35,6 +36,7 @@ pub struct Remote {
 struct RemoteHost {
     flags: Remote,
     found: Found,
+    sharing: Sharing,
     logs: tempfile::TempDir,
     started: Instant,
     /// From before it registered.
@@ -93,7 +95,11 @@ impl Setup {
         settings.retain(|key, _| !key.starts_with("driver."));
         settings.extend(flags.settings.clone());
         let config = Config::from_pairs(&settings)?;
-        let found = device::find(&config, shape.as_ref(), flags.resources_file.as_deref())?;
+        let file = flags.resources_file.as_deref();
+        let (found, sharing) = match &shape {
+            Some(asked) if flags.isolated => allocation::find(&config, asked, file, flags.container)?,
+            _ => (device::find(&config, shape.as_ref(), file)?, Sharing::Exclusive),
+        };
         let parent = flags.log_dir.clone().unwrap_or_else(std::env::temp_dir);
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let logs = std::fs::create_dir_all(&parent)
@@ -113,13 +119,14 @@ impl Setup {
             &found.visibility,
             config.telemetry_interval,
             |_| None,
-            move |first| _ = report.send(first),
+            move |first| _ = report.send(sharing.filter(first)),
         );
         let readings = tokio::time::timeout(FIRST_READING, reports.recv()).await.ok().flatten().unwrap_or_default();
         let id = flags.request;
         let host = RemoteHost {
             flags,
             found,
+            sharing,
             logs,
             started,
             readings,
@@ -198,13 +205,14 @@ impl Setup {
         tracing::info!("registered as executor {}, with {:?}", welcome.terms.executor, welcome.resources);
         let gpus = welcome.resources.get(GPU).cloned().unwrap_or_default();
         let prefix = welcome.terms.core().to_owned();
+        let sharing = host.sharing;
         // Started anew for each link, so that a restarted core gets a reading at once.
         host.telemetry = Some(Telemetry::start(
             gpus,
             &host.found.visibility,
             host.telemetry_interval,
             move |pid| process::task_of(pid, &prefix),
-            move |readings| _ = reports.send(FromExecutor::Readings(readings)),
+            move |readings| _ = reports.send(FromExecutor::Readings(sharing.filter(readings))),
         ));
         let terms = Terms { visibility: host.found.visibility.clone(), ..welcome.terms.clone() };
         let mode = Mode::Logged { folder: host.logs.path().into(), container: host.flags.container };

@@ -18,6 +18,7 @@ use super::environment::Environment;
 use super::output::Streams;
 use super::protocol::{Mode, Order};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
+use crate::executor::allocation;
 use crate::model::{Address, GPU};
 use crate::process::{GUARD, HOLDER, TASK};
 
@@ -58,6 +59,7 @@ impl Prepared {
         if matches!(order.mode, Mode::Logged { container: true, .. }) {
             (program.directory, program.inherited, program.attributes) = (None, Vec::new(), None);
         }
+        allocation::apply_job_variables(&mut program.inherited);
         // Into a pipe, Python would hold its prints back, and lose them when it is stopped.
         let mut variables = vec![OsText::from("PYTHONUNBUFFERED=1")];
         if program.directory.is_none() {

@@ -9,10 +9,7 @@ use crate::resources::machine::{Machine, cards};
 /// An executor as YARN starts it, on a machine whose driver shows it one card.
 fn container(deck: &Deck, machine: &Machine) -> Command {
     let mut command = afar(deck, "executor", "executor start --container --host node1 --log-dir logs");
-    let driver = machine.command("");
-    command
-        .envs(driver.get_envs().filter(|(name, _)| *name != "GPUDECK_HOME").filter_map(|(name, it)| Some((name, it?))));
-    command.args(["--conf", "executor.resource.gpu.amount=1"]);
+    command.envs(machine.variables()).args(["--conf", "executor.resource.gpu.amount=1"]);
     command
 }
 

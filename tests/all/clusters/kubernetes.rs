@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::scenario::{self, Cluster, Site, list, rig, running, shell, text};
 use crate::harness::{BINARY, Deck, Ran, eventually, row};
+use crate::resources::machine::{Machine, cards};
 
 /// The node has only this machine's CPUs and memory.
 const SMALL: &str = "resources: {requests: {cpu: 10m, memory: 10Mi}}";
@@ -173,6 +174,31 @@ impl Cluster for Kubernetes {
 }
 
 scenario::on!(Kubernetes);
+
+#[test]
+#[ignore = "needs a cluster"]
+fn time_slices_of_one_card_are_accepted() {
+    // The process is another pod's.
+    let machine = Machine::new("", &format!("{}0.processes 5000001 1024\n", cards(1)));
+    let site = Site::<Kubernetes>::new("executor.instances = 2");
+    site.deck.write("home/config.toml", site.deck.read("home/config.toml").replace("worker.resource", "# "));
+    let [(_, library), ..] = machine.variables();
+    let paths = [BINARY, &library, machine.deck.dir().to_str().unwrap()];
+    let volumes: Vec<Value> = (paths.iter().enumerate())
+        .map(|(n, path)| json!({"name": format!("v{n}"), "hostPath": {"path": path}}))
+        .collect();
+    let mounts: Vec<Value> =
+        (paths.iter().enumerate()).map(|(n, path)| json!({"name": format!("v{n}"), "mountPath": path})).collect();
+    let executor = json!({
+        "command": [BINARY],
+        "env": machine.variables().map(|(name, value)| json!({"name": name, "value": value})),
+        "resources": {"requests": {"cpu": "10m", "memory": "10Mi"}},
+        "volumeMounts": mounts,
+    });
+    site.deck.write("pod.yaml", json!({"spec": {"containers": [executor], "volumes": volumes}}).to_string());
+    site.start();
+    scenario::both_executors_run_a_task_on_the_one_card(&site);
+}
 
 #[test]
 #[ignore = "needs a cluster"]

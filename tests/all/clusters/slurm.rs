@@ -6,8 +6,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::scenario::{self, Cluster, Site, files, kill, list, rig, shell, text};
-use crate::harness::{Deck, eventually, row};
+use super::scenario::{self, Cluster, Site, files, kill, list, rig, running, shell, text};
+use crate::harness::{BINARY, Deck, Ran, eventually, row};
+use crate::resources::machine::{Machine, cards};
 
 struct Slurm {
     /// Holds an `sbatch` that runs the real one, then keeps its answer back while `hold` exists.
@@ -66,6 +67,57 @@ impl Cluster for Slurm {
 }
 
 scenario::on!(Slurm);
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_task_has_its_jobs_variables_and_not_those_of_the_job_that_it_was_submitted_from() {
+    let site = Site::<Slurm>::started("executor.instances = 1");
+    let script = "echo job $SLURM_JOB_ID/$TMPDIR/$SLURM_ARRAY_TASK_ID$CUDA_MPS_PIPE_DIRECTORY/$SLURM_NAMED/$KEPT";
+    let mut command = site.deck.command(["run", "--env", "SLURM_NAMED=named", "--", "sh", "-c", script]);
+    let stale = ["SLURM_JOB_ID", "TMPDIR", "SLURM_ARRAY_TASK_ID", "CUDA_MPS_PIPE_DIRECTORY", "KEPT"];
+    let printed = Ran::from(command.envs(stale.map(|name| (name, site.deck.dir()))).output().unwrap()).ok();
+    let job = shell("squeue -h -o %i");
+    assert_eq!(printed, format!("job {job}//tmp//named/{}", site.deck.dir().display()));
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_executor_in_an_exclusive_partition_uses_the_whole_node() {
+    let site = Site::<Slurm>::started("slurm.partition = 'exclusive'\ndynamicAllocation.enabled = true");
+    site.deck.sh("submit -- true").ok();
+    site.deck.sh("wait 1").ok();
+    site.deck.submit("--array 1-4", "sleep 600");
+    let snapshot = site.deck.until("four tasks running", |snapshot| snapshot["counts"]["running"] == 4);
+    assert_eq!((running(&snapshot).len(), &snapshot["target"], site.asked()), (1, &1.into(), 1));
+    site.stop();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn executors_with_shards_of_one_card_run_tasks_beside_other_peoples() {
+    let machine = Machine::new("", &format!("{}0.processes {} 1024\n", cards(4), std::process::id()));
+    let exports: String = machine.variables().map(|(name, value)| format!("export {name}='{value}'\n")).concat();
+    machine.script("gpudeck", &format!("#!/bin/sh\n{exports}exec {BINARY} \"$@\"\n"));
+    let site = Site::<Slurm>::started(&format!(
+        "slurm.arguments = '--gres=shard:1 --nodelist=node1'\nexecutor.instances = 2\nslurm.binary = '{}/gpudeck'",
+        machine.deck.dir().display()
+    ));
+    scenario::both_executors_run_a_task_on_the_one_card(&site);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_task_that_exits_0_at_the_time_limit_runs_again() {
+    let site = Site::<Slurm>::started("executor.instances = 1");
+    site.deck.submit("", "trap 'exit 0' TERM; echo >>starts; [ $GPUDECK_ATTEMPT != 1 ] || { sleep 600 & wait; }");
+    eventually("the task's first start", || (site.starts() == 1).then_some(()));
+    // Slurm looks at time limits every 30 s.
+    shell("scontrol update job $(squeue -h -o %i) EndTime=now+1");
+    site.shows("TIMEOUT");
+    assert_eq!((&site.deck.reaches("1.0", "succeeded")["attempts"], site.starts()), (&2.into(), 2));
+    site.stop();
+}
 
 #[test]
 #[ignore = "needs a cluster"]

@@ -69,16 +69,20 @@ impl Machine {
         Ran::from(install.output().unwrap()).ok();
     }
 
+    /// What makes a process see this machine. The stand-in's folder comes first.
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        let state = self.deck.dir().join("nvml.state");
+        [("LD_LIBRARY_PATH", library()), ("NVML_STATE", &state), ("GPUDECK_DEVICE_ROOT", self.deck.dir())]
+            .map(|(name, path)| (name, path.display().to_string()))
+    }
+
     /// A core or an executor that this command starts sees the same machine.
     pub fn command(&self, line: &str) -> Command {
         let mut words = shlex::split(line).unwrap();
         let variables: Vec<String> =
             words.drain(..words.iter().take_while(|word| word.contains('=')).count()).collect();
         let mut command = self.deck.command(words);
-        command.env("LD_LIBRARY_PATH", library()).env("NVML_STATE", self.deck.dir().join("nvml.state"));
-        command
-            .env("GPUDECK_DEVICE_ROOT", self.deck.dir())
-            .envs(variables.iter().filter_map(|word| word.split_once('=')));
+        command.envs(self.variables()).envs(variables.iter().filter_map(|word| word.split_once('=')));
         command
     }
 
