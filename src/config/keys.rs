@@ -100,7 +100,7 @@ const KEYS: &[Key] = &[
     Key::new("discovery.timeout", Kind::Span(100), "20s", "How long a discovery script or the GPU driver may take to list the devices."),
     Key::new("dynamicAllocation.enabled", Kind::Flag, "false", "Let the queue set the number of executors. Under a cluster manager it is on unless `executor.instances` is set."),
     Key::new("dynamicAllocation.minExecutors", COUNT, "0", "The fewest executors."),
-    Key::unset("dynamicAllocation.maxExecutors", Kind::Whole(1, i32::MAX as u64), "8", "The most executors. Unset: no limit."),
+    Key::unset("dynamicAllocation.maxExecutors", Kind::Whole(1, i32::MAX as u64), "8", "The most executors. Unset: on a cluster, a backlog brings 16 at most, unless `resource.NAME.max` is set."),
     Key::unset("dynamicAllocation.initialExecutors", COUNT, "1", "The first target is the largest of this, the minimum and `executor.instances`."),
     Key::new("dynamicAllocation.executorAllocationRatio", Kind::Checked(ratio), "1", "The part of the needed executors to ask for."),
     Key::new("dynamicAllocation.schedulerBacklogTimeout", Kind::Span(1), "1s", "How long tasks wait before the first request."),

@@ -82,6 +82,8 @@ pub enum Reason {
     AwaitingAllocation,
     #[error("no running executor has {0}; request one")]
     NoExecutor(Needs),
+    #[error("{shortage}; dynamic allocation stops at {} (dynamicAllocation.maxExecutors)", plural(maximum, "executor"))]
+    AtMaximum { shortage: Box<Reason>, maximum: u32 },
 
     // Why a task could never run.
     #[error("the task needs {}, but {looked_for}", counted(amount, GPU))]
@@ -180,7 +182,7 @@ impl Reason {
             AboutToStart => ReasonCode::Starting,
             Behind(..) | Reserved(_) => ReasonCode::Priority,
             ShareTooSmall { .. } | NoneFree { .. } | TooFewFree { .. } | GpuUnusable { .. } => ReasonCode::Resources,
-            TooFewCores { .. } | NotFreeTogether(_) => ReasonCode::Resources,
+            TooFewCores { .. } | NotFreeTogether(_) | AtMaximum { .. } => ReasonCode::Resources,
             Unreconciled(_) | Request(..) | ExecutorExpires { .. } | ExecutorSilent(_) => ReasonCode::NoExecutor,
             ExecutorThrottled(..) | ExecutorClosed(_) | Capped(_) | AwaitingAllocation => ReasonCode::NoExecutor,
             NoExecutor(_) | OverCap { .. } | HostLacksDevices { .. } | HostLacksCores { .. } => ReasonCode::NoExecutor,

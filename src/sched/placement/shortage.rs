@@ -58,10 +58,14 @@ pub fn shortage(class: &SchedulingClass, state: State) -> Reason {
     };
     let devices =
         class.needs.resources.iter().find_map(|(resource, &amount)| device_shortage(&executors, resource, amount));
-    match devices {
+    let shortage = match devices {
         Some(reason) => reason,
         None if most_cores < class.needs.cores => Reason::TooFewCores { needed: class.needs.cores, most: most_cores },
         None => Reason::NotFreeTogether(class.needs.clone()),
+    };
+    match state.provision.reached_maximum() {
+        Some(maximum) => Reason::AtMaximum { shortage: shortage.into(), maximum },
+        None => shortage,
     }
 }
 

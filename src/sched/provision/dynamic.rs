@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use super::target::Target;
 use crate::api::limits;
-use crate::model::{Dynamic, Shape, Time};
+use crate::model::{Dynamic, GPU, Shape, Time};
 use crate::sched::class::SchedulingClass;
 use crate::sched::cluster::{Cluster, Group};
 use crate::sched::context::Context;
+use crate::sched::settings::Settings;
+
+/// The most executors that a backlog takes from a cluster, which others use too, when no setting gives a bound.
+const DEFAULT_MAXIMUM: u32 = 16;
 
 /// Work of one class that a new executor could help with.
 pub struct Load<'a> {
@@ -25,11 +29,23 @@ pub struct DynamicAllocation {
     doublings: u32,
     /// The initial executors are kept until there has been work, or one has idled out.
     may_shrink: bool,
+    /// The GPUs that the last request of the default size brought. An exclusive partition gives a whole node's.
+    granted_gpus: Option<u32>,
+    /// The maximum, while it keeps the backlog from getting more executors.
+    reached_maximum: Option<u32>,
 }
 
 impl DynamicAllocation {
     pub fn has_backlog(&self) -> bool {
         self.next_step.is_some()
+    }
+
+    pub fn reached_maximum(&self) -> Option<u32> {
+        self.reached_maximum
+    }
+
+    pub fn note_grant(&mut self, gpus: u32) {
+        self.granted_gpus = Some(gpus);
     }
 
     pub fn allow_shrinking(&mut self) {
@@ -47,9 +63,13 @@ impl DynamicAllocation {
         let has_backlog = loads.iter().any(|load| load.ready > 0);
         self.next_step = has_backlog.then(|| self.next_step.unwrap_or(context.now() + terms.backlog));
         let least = target.floor().max(cluster.count(Group::Manual));
-        let most = terms.max.unwrap_or(limits::EXECUTORS);
-        let wanted = needed(loads, terms.ratio, cluster, context).max(least).min(most).max(terms.min);
+        let most = terms.max.unwrap_or(default_maximum(context.settings()).max(least).max(terms.initial));
+        let mut shape = context.settings().default_shape();
+        shape.resources.extend(self.granted_gpus.map(|gpus| (GPU.to_owned(), gpus)));
+        let needed = needed(loads, terms.ratio, shape, cluster, context);
+        let wanted = needed.max(least).min(most).max(terms.min);
         let old = target.count();
+        self.reached_maximum = (has_backlog && needed > most && old >= most).then_some(most);
         if wanted < old && self.may_shrink {
             self.doublings = 0;
             target.set(wanted, context);
@@ -68,10 +88,14 @@ impl DynamicAllocation {
     }
 }
 
+fn default_maximum(settings: &Settings) -> u32 {
+    let is_capped = settings.caps.keys().any(|resource| settings.executor.count(resource) > 0);
+    if settings.is_local() || is_capped { limits::EXECUTORS } else { DEFAULT_MAXIMUM }
+}
+
 /// For one class of task, Spark's count. For a mix, the least that could hold it all, and one more whenever that has
 /// proved too few.
-fn needed(loads: &[Load], ratio: f64, cluster: &Cluster, context: &Context) -> u32 {
-    let default = context.settings().default_shape();
+fn needed(loads: &[Load], ratio: f64, default: Shape, cluster: &Cluster, context: &Context) -> u32 {
     let live_cores = cluster.index().shapes().keys().filter_map(|shape| shape.cores).max();
     let shape = Shape { cores: default.cores.or(live_cores), ..default };
     // Executors needed by each resource alone. `None` stands for cores.

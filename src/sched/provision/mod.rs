@@ -22,7 +22,7 @@ use super::jobs::Queue;
 use super::reason::{Reason, Refusal};
 use super::settings::Settings;
 use crate::api::limits;
-use crate::link::Hello;
+use crate::link::{Findings, Hello};
 use crate::model::text::brief;
 use crate::model::{AllocationReport, AllocationState, AskError, ExecutorId, GPU, Promise, Resources, Shape};
 use crate::record::{Changes, ExecutorOrigin, ExecutorRecord, Leaving, Meta};
@@ -105,6 +105,11 @@ impl Provision {
             return None;
         }
         settings.over_cap(self.target.shapes().front().unwrap_or(&settings.executor), 1, &self.held(cluster))
+    }
+
+    /// The most executors that dynamic allocation may have, while that is what holds the backlog up.
+    pub fn reached_maximum(&self) -> Option<u32> {
+        self.dynamic.reached_maximum()
     }
 
     pub fn request_reason(&self, request: &Request, cluster: &Cluster, settings: &Settings) -> Reason {
@@ -210,9 +215,20 @@ impl Provision {
         let Some(id) = hello.id else { return self.register_manual(hello, cluster, context) };
         let request = self.ledger.get(id).filter(|request| request.is_sent() && request.is_wanted());
         let record = request.ok_or(Refusal::Unwanted(id))?.record().clone();
-        let registered = cluster.register(record.clone(), hello, context);
+        let mut granted = record.clone();
+        let gpus =
+            hello.found.as_ref().and_then(|found| self.granted_gpus(&record.shape, found, cluster, context.settings()));
+        granted.shape.resources.extend(gpus.map(|gpus| (GPU.to_owned(), gpus)));
+        let registered = cluster.register(granted, hello, context);
         match &registered {
-            Ok(()) => self.ledger.fulfil(id),
+            Ok(()) => {
+                self.ledger.fulfil(id);
+                if let Some(gpus) =
+                    gpus.filter(|_| record.shape.resources == context.settings().default_shape().resources)
+                {
+                    self.dynamic.note_grant(gpus);
+                }
+            }
             Err(Refusal::TooEarly) => {}
             Err(refusal) => {
                 self.ledger.back_off(id, refusal.to_string(), context);
@@ -221,6 +237,13 @@ impl Provision {
             }
         }
         registered.map(|()| id)
+    }
+
+    /// The GPUs that a manager which isolates devices really gave for a request, as far as the cap allows.
+    fn granted_gpus(&self, asked: &Shape, found: &Findings, cluster: &Cluster, settings: &Settings) -> Option<u32> {
+        let (asked, granted) = (asked.count(GPU), found.shape.count(GPU));
+        let spare = settings.caps.get(GPU).map_or(u32::MAX, |cap| cap.saturating_sub(self.held(cluster).count(GPU)));
+        (found.isolated && asked > 0 && granted > 0).then(|| granted.min(asked.saturating_add(spare)))
     }
 
     /// An executor that was started by hand raises the target, as a request would have.

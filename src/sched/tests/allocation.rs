@@ -1,7 +1,7 @@
 //! Dynamic allocation, and what the operator's commands mean while it is on.
 
 use super::rig::{Rig, ids, task};
-use super::{cluster, dynamic, tasks};
+use super::{cluster, dynamic, findings, gpus, hello, tasks};
 use crate::api::{Command, Submission};
 use crate::model::{Dynamic, ExecutorId, GPU};
 use crate::sched::{Effect, Event, Settings};
@@ -24,7 +24,7 @@ fn ramp(rig: &mut Rig) -> Vec<u32> {
 #[test]
 fn the_target_ramps_as_sparks_does() {
     for grants in [false, true] {
-        let mut rig = with(dynamic(), grants);
+        let mut rig = with(Dynamic { max: Some(100), ..dynamic() }, grants);
         rig.submit(tasks(40, "1")).unwrap();
         assert_eq!(ramp(&mut rig), [0, 1, 3, 7, 15, 20]);
         let mut rig = with(Dynamic { initial: 3, ratio: 0.5, ..dynamic() }, grants);
@@ -54,6 +54,37 @@ fn the_maximum_and_the_cap_hold() {
     rig.submit(tasks(40, "1")).unwrap();
     ramp(&mut rig);
     assert_eq!(rig.asked(), [1, 2, 3]);
+}
+
+#[test]
+fn with_no_bound_set_a_backlog_takes_16_executors_and_the_operator_can_have_more() {
+    let mut rig = with(dynamic(), true);
+    rig.submit(tasks(1000, "1")).unwrap();
+    assert_eq!(ramp(&mut rig), [0, 1, 3, 7, 15, 16]);
+    let reason = rig.snapshot().jobs[0].reason.clone().unwrap();
+    assert!(reason.ends_with("dynamic allocation stops at 16 executors (dynamicAllocation.maxExecutors)"), "{reason}");
+    rig.command(Command::Target { count: 20 }).unwrap();
+    assert_eq!(ramp(&mut rig), [20]);
+
+    let mut rig = Rig::new(Settings { dynamic: Some(dynamic()), caps: [(GPU.into(), 40)].into(), ..cluster(2) }, true);
+    rig.submit(tasks(1000, "1")).unwrap();
+    ramp(&mut rig);
+    assert_eq!(rig.asked().len(), 20);
+}
+
+#[test]
+fn an_executor_has_the_gpus_that_were_granted_within_the_cap_and_the_target_allows_for_them() {
+    for (granted, cap, kept, target) in [(8, 100, 8, 2), (8, 5, 5, 4), (1, 100, 1, 16)] {
+        let terms = Dynamic { initial: 1, ..dynamic() };
+        let mut rig =
+            Rig::new(Settings { dynamic: Some(terms), caps: [(GPU.into(), cap)].into(), ..cluster(2) }, false);
+        let id = ExecutorId(1);
+        rig.tell(Event::Answered(id, Ok(())));
+        rig.sched.register(hello(Some(id), id, "node1", Some(findings(gpus(0..granted), true)))).unwrap();
+        rig.submit(tasks(16, "1")).unwrap();
+        ramp(&mut rig);
+        assert_eq!((rig.snapshot().executors[0].resources[GPU].len(), rig.target()), (kept, target));
+    }
 }
 
 #[test]

@@ -276,7 +276,11 @@ pub fn an_executor_whose_core_stays_away_exits_unless_it_holds_a_result<C: Clust
 pub fn both_executors_run_a_task_on_the_one_card<C: Cluster>(site: &Site<C>) {
     site.deck.sh("submit --array 1-3 -- sleep 600").ok();
     let snapshot = site.deck.until("two tasks running", |snapshot| snapshot["counts"]["running"] == 2);
-    let uuids: Vec<&str> = list(&snapshot, "devices").iter().map(|device| text(&device["uuid"])).collect();
+    let uuids: Vec<&str> = running(&snapshot)
+        .into_iter()
+        .flat_map(|it| list(&it["resources"], "gpu"))
+        .map(|gpu| text(&gpu["device"]["uuid"]))
+        .collect();
     assert_eq!((uuids, site.asked()), (vec!["GPU-a0"; 2], 2), "{snapshot:#}");
     site.stop();
 }
