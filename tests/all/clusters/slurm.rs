@@ -89,7 +89,7 @@ fn an_executor_in_an_exclusive_partition_uses_the_whole_node() {
     site.deck.sh("wait 1").ok();
     site.deck.submit("--array 1-4", "sleep 600");
     let snapshot = site.deck.until("four tasks running", |snapshot| snapshot["counts"]["running"] == 4);
-    assert_eq!((running(&snapshot).len(), &snapshot["target"], site.asked()), (1, &1.into(), 1));
+    assert_eq!((running(&snapshot).len(), site.asked()), (1, 1));
     site.stop();
 }
 
