@@ -1,8 +1,10 @@
 package gpudeck.yarn;
 
 import java.io.IOException;
+import java.security.PrivilegedAction;
 import java.util.Collections;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.security.authorize.AuthorizationException;
 import org.apache.hadoop.security.token.Token;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.ApplicationReport;
@@ -73,14 +75,38 @@ final class Application {
     containers.register(desired);
   }
 
-  private YarnClient client() {
-    if (client == null) {
-      YarnClient started = YarnClient.createYarnClient();
-      started.init(conf);
-      started.start();
-      client = started;
+  private YarnClient client() throws IOException {
+    if (client != null) {
+      return client;
+    }
+    UserGroupInformation submitter = submitter();
+    try {
+      // Starting makes a first call, for the resource types.
+      client = submitter.doAs((PrivilegedAction<YarnClient>) () -> {
+        YarnClient started = YarnClient.createYarnClient();
+        started.init(conf);
+        started.start();
+        return started;
+      });
+    } catch (RuntimeException failure) {
+      if (!(failure.getCause() instanceof AuthorizationException) || submitter.getRealUser() == null) {
+        throw failure;
+      }
+      String key = "hadoop.proxyuser." + submitter.getUserName();
+      throw new IOException(Main.message(failure.getCause()) + "; with Kerberos, the ResourceManager needs " + key
+          + ".users=" + submitter.getUserName() + ", and this host in " + key + ".hosts", failure);
     }
     return client;
+  }
+
+  /**
+   * The ResourceManager gives a master's token only to a caller whose whole name is the application's user, which is a
+   * short name. So a Kerberos principal has to act as its own short name.
+   */
+  private static UserGroupInformation submitter() throws IOException {
+    UserGroupInformation user = UserGroupInformation.getCurrentUser();
+    String shortName = user.getShortUserName();
+    return user.getUserName().equals(shortName) ? user : UserGroupInformation.createProxyUser(shortName, user);
   }
 
   void finish(String why) throws IOException, YarnException {
