@@ -10,18 +10,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
-
 use super::byte_lock;
 use crate::link::Terms;
 use crate::model::Address;
+use crate::process;
 
 const FILE: &str = "/dev/full";
 const CORE_BITS: u32 = 31;
 const PID_BITS: u32 = 22;
 const PID_RANGES: u64 = 1 << 62;
-/// Above the numbers that scripts use for their own redirections.
-const LOWEST_DESCRIPTOR: i32 = 200;
 
 fn hash(text: &str) -> u64 {
     u64::from(twox_hash::XxHash32::oneshot(0, text.to_ascii_lowercase().as_bytes()) >> 1)
@@ -80,7 +77,7 @@ impl Lease {
             return Ok(Self(None));
         }
         let file = match File::open(FILE) {
-            Ok(file) => fcntl_dupfd_cloexec(&file, LOWEST_DESCRIPTOR).map_or(file, File::from),
+            Ok(file) => process::inheritable(file),
             // A sandbox with no such device shares none with other cores.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self(None)),
             Err(error) => return Err(format!("its GPUs can't be leased: {FILE}: {error}")),
@@ -94,7 +91,6 @@ impl Lease {
             let pid = card.first_pid + u64::from(std::process::id());
             let _ = byte_lock::lock_shared(&file, pid..pid + 1);
         }
-        let _ = fcntl_setfd(&file, FdFlags::empty());
         Ok(Self(Some(file)))
     }
 }

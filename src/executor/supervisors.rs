@@ -44,6 +44,8 @@ pub struct Supervisors {
     events: (UnboundedSender<Event>, UnboundedReceiver<Event>),
     /// Known from the first welcome on.
     settings: Option<Settings>,
+    /// A task has come from a shared core.
+    is_shared: bool,
 }
 
 pub fn reap() {
@@ -55,7 +57,7 @@ impl Supervisors {
     pub fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         cgroup::remove_stale();
-        Ok(Self { slots: BTreeMap::new(), spawned: 0, events: unbounded_channel(), settings: None })
+        Ok(Self { slots: BTreeMap::new(), spawned: 0, events: unbounded_channel(), settings: None, is_shared: false })
     }
 
     pub fn configure(&mut self, settings: Settings) {
@@ -64,6 +66,9 @@ impl Supervisors {
 
     pub fn start(&mut self, launch: Launch) -> io::Result<()> {
         let Settings { terms, mode, state } = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
+        if launch.user.is_some() && !std::mem::replace(&mut self.is_shared, true) {
+            process::protect_from_oom_killer();
+        }
         // The supervisor that has just finished is still warm in the CPU's caches.
         let idle = self.slots.iter().filter(|(_, slot)| slot.run.is_none()).max_by_key(|(_, slot)| slot.since);
         let number = idle.map(|(number, _)| *number).map_or_else(|| self.spawn(&terms), Ok)?;
@@ -155,8 +160,7 @@ fn terminate_orphans(grace: Duration) {
     let program = |pid: &str| {
         std::fs::metadata(format!("/proc/{pid}/exe")).map(|file| std::os::unix::fs::MetadataExt::ino(&file)).ok()
     };
-    let is_supervisor =
-        |pid: i32| program(&pid.to_string()) == program("self") && process::variable(pid, GUARD).is_some();
+    let is_supervisor = |pid: i32| program(&pid.to_string()) == program("self") && process::is_guard(pid);
     Termination::new(grace, None).finish(|| {
         let mut orphans = tree::children(std::process::id() as i32);
         orphans.retain(|child| !is_supervisor(child.pid));

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use procfs::process::Process;
 use rustix::fs::{Access, access};
 
-use super::label::SUPERVISOR_NAME;
-use super::tree;
+use super::tree::{self, SUPERVISOR_NAME};
 
 /// The hierarchies that can track processes, best first: version 2, then these controllers of version 1.
 const HIERARCHIES: [&str; 3] = ["", "freezer", "pids"];

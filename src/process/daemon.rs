@@ -1,11 +1,13 @@
 //! Starting this program again, as a process that owes nothing to the one that started it.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
 
 use super::marks::{GUARD, HOLDER, TASK};
@@ -14,6 +16,10 @@ use super::signals;
 /// The soft limits that Linux starts with, where they are below the hard ones.
 pub const USUAL_LIMITS: [(Resource, u64); 3] =
     [(Resource::Nofile, 1024), (Resource::Stack, 8 << 20), (Resource::Core, 0)];
+
+/// Above the descriptors that scripts use for their own redirections.
+const LOWEST_INHERITED: i32 = 200;
+const OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
 /// This very build, even if its file has since been replaced by an upgrade.
 pub fn myself() -> Command {
@@ -31,7 +37,7 @@ pub fn myself() -> Command {
 /// The socket that this process was given as standard input, which no child will inherit.
 pub fn take_input() -> io::Result<UnixStream> {
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
-    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     Ok(socket.into())
 }
 
@@ -58,15 +64,45 @@ pub fn reset_limits() {
     }
 }
 
+/// Makes this process and its later children the last that the kernel kills for memory. Only root may.
+pub fn protect_from_oom_killer() {
+    let _ = std::fs::write(OOM_SCORE, "-999");
+}
+
+/// Undoes `protect_from_oom_killer`. When root does so, the process can't lower its score again as another user.
+pub fn expose_to_oom_killer() {
+    let _ = std::fs::write(OOM_SCORE, "0");
+}
+
 /// The numbers of this process's open files, but for the standard three.
 fn open_files() -> Vec<i32> {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&descriptor| descriptor > 2).collect()
 }
 
+/// Safe between fork and exec.
+fn close_on_exec(descriptors: &[i32]) {
+    for &descriptor in descriptors {
+        // SAFETY: this sets a flag by number, and fails harmlessly for one that is closed.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}
+
+/// Keeps the files that this process was started with, but for the standard three, from its children.
+pub fn withhold_inherited_files() {
+    close_on_exec(&open_files());
+}
+
+/// The same open file, which this process's children will inherit.
+pub fn inheritable(file: File) -> File {
+    let file = fcntl_dupfd_cloexec(&file, LOWEST_INHERITED).map_or(file, File::from);
+    let _ = fcntl_setfd(&file, FdFlags::empty());
+    file
+}
+
 /// Lets go of the files that this process was started with, so that no reader of its output waits for it.
 pub fn close_inherited_files() -> io::Result<()> {
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null)).and(rustix::stdio::dup2_stderr(&null))?;
     for descriptor in open_files() {
         // SAFETY: every file that this program opens is closed on exec, so nothing in it owns any other.
@@ -85,10 +121,7 @@ pub fn detached() -> Command {
     let mut command = myself();
     let inherited = open_files();
     let detach = move || {
-        for &descriptor in &inherited {
-            // SAFETY: this sets a flag by number, and fails harmlessly for one that is closed.
-            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
+        close_on_exec(&inherited);
         reset_limits();
         signals::ignore_only(&[]);
         signals::block_only(&[]);

@@ -35,6 +35,11 @@ pub fn variable(pid: i32, name: &str) -> Option<String> {
     value(&environment(pid), name)
 }
 
+/// Whether the process is an executor or a supervisor of this user's.
+pub fn is_guard(pid: i32) -> bool {
+    variable(pid, GUARD).is_some() && tree::is_own_users(pid)
+}
+
 /// A holder's name is a stem and a number. Its limit has these bits, from the stem, above the number's 32.
 fn stem_bits(stem: &str) -> u64 {
     1 << 30 | u64::from(twox_hash::XxHash32::oneshot(0, stem.as_bytes()) >> 2)
@@ -80,7 +85,9 @@ pub fn by_holder(like: &str) -> BTreeMap<String, HolderProcesses> {
     let is_ours = |process: &Stat| Pid::from_raw(process.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
     for process in tree::all().filter(is_ours) {
         let environment = environment(process.pid);
-        if let Some(holder) = value(&environment, GUARD).filter(is_wanted) {
+        if let Some(holder) = value(&environment, GUARD).filter(is_wanted)
+            && tree::is_own_users(process.pid)
+        {
             let processes = all.entry(holder).or_default();
             processes.guarded = true;
             if process.pid == process.session {

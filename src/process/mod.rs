@@ -11,8 +11,12 @@ pub mod tree;
 
 pub use rustix::process::Signal;
 
-pub use daemon::{USUAL_LIMITS, close_inherited_files, detached, myself, reset_limits, take_input, take_name};
+pub use daemon::{
+    USUAL_LIMITS, close_inherited_files, detached, expose_to_oom_killer, inheritable, myself, protect_from_oom_killer,
+    reset_limits, take_input, take_name, withhold_inherited_files,
+};
 pub use identity::{identify, is_alive, signal};
-pub use label::{Label, LabelFile, SUPERVISOR_NAME, task_of};
-pub use marks::{GUARD, HOLDER, TASK, by_holder, mark_limit, sweep, variable};
+pub use label::{Label, LabelFile, task_of};
+pub use marks::{GUARD, HOLDER, TASK, by_holder, is_guard, mark_limit, sweep, variable};
 pub use termination::{POLL_INTERVAL, Termination, catches_term, reads_a_pipe};
+pub use tree::SUPERVISOR_NAME;

@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 
 use procfs::process::Stat;
 
+/// A supervisor's name in `ps` and `top`.
+pub const SUPERVISOR_NAME: &str = "gpudeck-super";
+
 /// Whether the kernel lists each thread's children, which saves reading every process of the host.
 static LISTS_CHILDREN: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
 
@@ -17,6 +20,12 @@ pub fn stat(pid: i32) -> Option<Stat> {
 /// A leader that has exited shows as a zombie while its other threads run on.
 pub fn is_running(stat: &Stat) -> bool {
     stat.state != 'Z' || stat.num_threads > 1
+}
+
+/// Whether the process was started by this process's user. Another user's may bear any name or mark.
+pub fn is_own_users(pid: i32) -> bool {
+    let status = procfs::process::Process::new(pid).and_then(|process| process.status());
+    status.is_ok_and(|status| status.ruid == rustix::process::getuid().as_raw())
 }
 
 pub fn all() -> impl Iterator<Item = Stat> {

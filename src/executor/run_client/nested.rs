@@ -30,7 +30,7 @@ pub struct Parent {
 impl Parent {
     /// `None` if the `run` is to be queued: it is in no task of this core, or in one that holds nothing that it needs.
     pub fn find(home: &Home, submission: &Submission) -> Result<Option<Self>, Error> {
-        let Some((label, path)) = Label::all_above(std::os::unix::process::parent_id() as i32).next() else {
+        let Some((label, path)) = Label::above(std::os::unix::process::parent_id() as i32) else {
             return Ok(None);
         };
         if label.state.is_some() && label.state != folder_id(&home.state) {

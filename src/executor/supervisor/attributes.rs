@@ -123,11 +123,12 @@ impl Changes {
         changes.ignored.extend(self.own_actions.iter().map(|(number, _)| number));
         // What the kernel refuses is more than the executor itself may have.
         let apply = move || {
-            if let Some(nice) = changes.nice {
-                let _ = setpriority_process(None, nice);
-            }
             for &(resource, limit) in &changes.limits {
                 let _ = setrlimit(resource, limit).or_else(|_| setrlimit(resource, within_own(resource, limit)));
+            }
+            // After the limits, one of which bounds the niceness.
+            if let Some(nice) = changes.nice {
+                let _ = setpriority_process(None, nice);
             }
             signals::ignore_only(&changes.ignored);
             signals::block_only(&changes.blocked);

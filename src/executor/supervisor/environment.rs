@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, c_char};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::process::{Child, Command};
 
 use crate::api::OsText;
 
@@ -30,8 +29,8 @@ impl Environment {
         self.0.get(name.as_bytes()).map(|pair| OsStr::from_bytes(&pair.as_bytes()[name.len() + 1..]))
     }
 
-    /// Starts a command that sets no variable itself, with `own` set, or for `None` unset, on top.
-    pub fn spawn(&self, command: &mut Command, own: &[(&str, Option<String>)]) -> io::Result<Child> {
+    /// Calls `start`, whose command must set no variable itself, with `own` set, or for `None` unset, on top.
+    pub fn pass_to<T>(&self, own: &[(&str, Option<String>)], start: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let set = own.iter().filter_map(|(name, value)| Some(CString::new([name, "=", value.as_deref()?].concat())));
         let set = set.collect::<Result<Vec<CString>, _>>()?;
         let kept = self.0.iter().filter(|(name, _)| !own.iter().any(|(own, _)| own.as_bytes() == *name));
@@ -41,7 +40,7 @@ impl Environment {
         // and its strings outlive the swap.
         unsafe {
             let supervisors = (&raw mut environ).replace(all.as_ptr());
-            let child = command.spawn();
+            let child = start();
             environ = supervisors;
             child
         }

@@ -9,13 +9,13 @@ mod containment;
 mod environment;
 mod output;
 mod owner;
+mod privilege;
 mod protocol;
 mod spawn;
 mod task;
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
 
 use rustix::process::{getpid, set_child_subreaper};
 
@@ -29,7 +29,8 @@ use crate::link::{Cause, End};
 use crate::model::GPU;
 use crate::process::{self, Label, LabelFile};
 use containment::Containment;
-use spawn::{Prepared, StartError};
+use privilege::Account;
+use spawn::{Prepared, StartError, Started};
 use task::Task;
 
 pub(super) struct Supervisor {
@@ -37,11 +38,14 @@ pub(super) struct Supervisor {
     label: LabelFile,
     /// Saves preparing the same program for each of a job's tasks.
     prepared: Option<Prepared>,
+    /// The user of the last task, on a shared core.
+    account: Option<Account>,
 }
 
 /// Serves the executor at the other end of `socket`, until that hangs up or a signal ends the supervisor.
 pub fn serve(socket: UnixStream) -> io::Result<()> {
     process::reset_limits();
+    process::withhold_inherited_files();
     let mut owner = Owner::new(socket, &[libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT])?;
     let mut supervisor = Supervisor::new()?;
     owner.send(&FromSupervisor::Ready);
@@ -75,7 +79,7 @@ impl Supervisor {
     pub fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         process::take_name(process::SUPERVISOR_NAME);
-        Ok(Self { containment: Containment::Unused, label: LabelFile::new()?, prepared: None })
+        Ok(Self { containment: Containment::Unused, label: LabelFile::new()?, prepared: None, account: None })
     }
 
     /// Prepares the one program of a `run`, whose order then need not carry it.
@@ -85,10 +89,23 @@ impl Supervisor {
 
     /// Runs a task to its end. The inner error says why it could not be started, through no fault of its own.
     pub fn run(&mut self, order: &Order, owner: &mut Owner) -> io::Result<Result<End, String>> {
+        match self.start(order) {
+            Ok(started) => Task::new(order, started).supervise(owner, &mut self.containment).map(Ok),
+            Err(StartError::Executor(why)) => Ok(Err(why)),
+            Err(StartError::Task { code, why }) => Ok(Ok(End {
+                run: order.launch.run.clone(),
+                lasted_ms: 0,
+                code,
+                cause: Cause::NotStarted(why),
+                log_error: None,
+            })),
+        }
+    }
+
+    fn start(&mut self, order: &Order) -> Result<Started, StartError> {
         let (launch, terms) = (&order.launch, &order.terms);
         self.containment.before_start(order);
-        // With no label, the task's use of its GPUs shows as an outside process's.
-        let _ = self.label.write(&Label {
+        let label = Label {
             holder: terms.holder.clone(),
             executor: terms.executor,
             run: launch.run.clone(),
@@ -96,20 +113,17 @@ impl Supervisor {
             visibility: terms.visibility.clone(),
             kill_grace: terms.kill_grace,
             state: order.state,
-        });
-        let started = Instant::now();
-        match spawn::start(order, &mut self.prepared) {
-            Ok((main, streams)) => {
-                Task::new(order, main, streams, started).supervise(owner, &mut self.containment).map(Ok)
+        };
+        // With no label, the task's use of its GPUs shows as an outside process's.
+        let _ = self.label.write(&label);
+        match (&launch.user, &order.mode) {
+            (Some(user), Mode::Logged { .. }) if privilege::must_switch_to(user).map_err(StartError::Executor)? => {
+                let job = launch.run.task.job;
+                let known = self.account.take().filter(|account| account.is_current_for(user, job));
+                let account = known.map_or_else(|| Account::look_up(user, job), Ok).map_err(spawn::unfit)?;
+                spawn::start_as(self.account.insert(account), order, &label)
             }
-            Err(StartError::Executor(why)) => Ok(Err(why)),
-            Err(StartError::Task { code, why }) => Ok(Ok(End {
-                run: launch.run.clone(),
-                lasted_ms: 0,
-                code,
-                cause: Cause::NotStarted(why),
-                log_error: None,
-            })),
+            _ => spawn::start(order, &mut self.prepared),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,9 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use super::protocol::{FromSupervisor, Mode, Order};
 use crate::link::{Input, Relay};
 use crate::model::{LogId, Stream};
+
+/// More reads than a full pipe or terminal takes. A process outside the task may have opened the pipe, and never stop.
+const LAST_READS: usize = 256;
 
 /// Opens a log for writing, with its job's folder, for the owner alone.
 pub fn open_log(path: &Path) -> io::Result<File> {
@@ -43,8 +46,8 @@ pub struct Streams {
     input_inode: Option<u64>,
     relay: Option<Input>,
     error: Option<String>,
-    /// Holds the task's ends open, so that only its exit wakes the supervisor.
-    command: Option<Command>,
+    /// The task's standard input, output and error. They are held open, so that only its exit wakes the supervisor.
+    task_ends: [Option<OwnedFd>; 3],
 }
 
 fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
@@ -52,15 +55,9 @@ fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
 }
 
 impl Streams {
-    pub fn attach(command: &mut Command, order: &Order) -> io::Result<Self> {
+    pub fn open(order: &Order) -> io::Result<Self> {
         let mut streams = Self { relay: order.launch.relay, ..Self::default() };
-        let folder = match &order.mode {
-            Mode::Logged { folder, .. } => folder,
-            Mode::Attached { group } => {
-                command.process_group(*group);
-                return Ok(streams);
-            }
-        };
+        let Mode::Logged { folder, .. } = &order.mode else { return Ok(streams) };
         // Logs are made at their first byte, so this is the last moment at which the task can be spared.
         if access(folder.join("."), Access::WRITE_OK).is_err() {
             let made = DirBuilder::new().mode(0o700).create(folder);
@@ -79,12 +76,7 @@ impl Streams {
             unlockpt(&master)?;
             resize(&master, rows, columns)?;
             let terminal = ioctl_tiocgptpeer(&master, flags)?;
-            command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
-            let adopt = || {
-                Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?)
-            };
-            // SAFETY: between fork and exec it makes two system calls, and allocates nothing.
-            unsafe { command.pre_exec(adopt) };
+            streams.task_ends = [Some(terminal.try_clone()?), Some(terminal.try_clone()?), Some(terminal)];
             capture(master.try_clone()?.into(), Stream::Stdout)?;
             streams.feed = Some(master);
             return Ok(streams);
@@ -92,25 +84,47 @@ impl Streams {
         let (out, err) = (io::pipe()?, io::pipe()?);
         capture(out.0.into(), Stream::Stdout)?;
         capture(err.0.into(), Stream::Stderr)?;
-        // A group of its own, so that a script's `kill 0` reaches only the task.
-        command.stdin(Stdio::null()).stdout(out.1).stderr(err.1).process_group(0);
+        streams.task_ends = [None, Some(out.1.into()), Some(err.1.into())];
         if order.launch.relay.is_some() {
             let (reader, writer) = io::pipe()?;
             ioctl_fionbio(&writer, true)?;
             streams.input_inode = Some(fstat(&reader)?.st_ino);
-            command.stdin(reader);
+            streams.task_ends[0] = Some(reader.into());
             streams.feed = Some(OwnedFd::from(writer).into());
         }
         Ok(streams)
     }
 
+    pub fn task_ends(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.task_ends.iter().flatten().map(AsFd::as_fd)
+    }
+
+    /// Gives a logged command its input and output.
+    pub fn attach(&self, command: &mut Command) -> io::Result<()> {
+        let end = |number: usize| match &self.task_ends[number] {
+            Some(end) => end.try_clone().map(Stdio::from),
+            None => Ok(Stdio::null()),
+        };
+        command.stdin(end(0)?).stdout(end(1)?).stderr(end(2)?);
+        if self.is_terminal() {
+            let adopt = || {
+                // Fails where the process has its own session already.
+                let _ = rustix::process::setsid();
+                Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+            };
+            // SAFETY: between fork and exec it makes two system calls, and allocates nothing.
+            unsafe { command.pre_exec(adopt) };
+        }
+        Ok(())
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.relay, Some(Input::Terminal { .. }))
+    }
+
     /// The inode of the task's standard input, where that may be a pipe.
     pub fn input_inode(&self) -> Option<u64> {
         self.input_inode.or_else(|| fstat(rustix::stdio::stdin()).ok().map(|input| input.st_ino))
-    }
-
-    pub fn holding(self, command: Command) -> Self {
-        Self { command: Some(command), ..self }
     }
 
     pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -158,9 +172,13 @@ impl Streams {
 
     /// Takes the last of the output, once its writers are gone. Returns why some was not logged.
     pub fn finish(mut self, buffer: &mut [u8]) -> Option<String> {
-        self.command = None;
+        self.task_ends = Default::default();
         for capture in 0..self.captures.len() {
-            while self.drain(capture, buffer) {}
+            for _ in 0..LAST_READS {
+                if !self.drain(capture, buffer) {
+                    break;
+                }
+            }
         }
         self.error
     }

@@ -8,7 +8,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Instant;
 
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use rustix::process::Pid;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -16,11 +19,12 @@ use serde_json::value::RawValue;
 use super::attributes::Changes;
 use super::environment::Environment;
 use super::output::Streams;
+use super::privilege::{Account, StartFailure};
 use super::protocol::{Mode, Order};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::executor::allocation;
 use crate::model::{Address, GPU};
-use crate::process::{GUARD, HOLDER, TASK};
+use crate::process::{GUARD, HOLDER, Label, LabelFile, TASK};
 
 /// The exit codes that a shell gives.
 const NOT_FOUND: i32 = 127;
@@ -34,7 +38,22 @@ pub enum StartError {
     Executor(String),
 }
 
-fn unfit(error: impl std::fmt::Display) -> StartError {
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self::Executor(error.to_string())
+    }
+}
+
+/// A task's first process, and what carries its input and output.
+pub struct Started {
+    pub main: Pid,
+    pub streams: Streams,
+    /// Set where the process may yet fail to start the command.
+    pub failure: Option<StartFailure>,
+    pub at: Instant,
+}
+
+pub fn unfit(error: impl std::fmt::Display) -> StartError {
     StartError::Task { code: NOT_RUNNABLE, why: format!("cannot start: {error}") }
 }
 
@@ -54,58 +73,103 @@ impl Prepared {
         Self { text: None, program, environment, changes }
     }
 
-    fn logged(order: &Order) -> Result<Self, StartError> {
+    fn logged(order: &Order, account: Option<&Account>) -> Result<Self, StartError> {
         let mut program: Program = serde_json::from_str(order.launch.program.get()).map_err(unfit)?;
-        if matches!(order.mode, Mode::Logged { container: true, .. }) {
+        let is_container = matches!(order.mode, Mode::Logged { container: true, .. });
+        if is_container {
             (program.directory, program.inherited, program.attributes) = (None, Vec::new(), None);
         }
         allocation::apply_job_variables(&mut program.inherited);
         // Into a pipe, Python would hold its prints back, and lose them when it is stopped.
         let mut variables = vec![OsText::from("PYTHONUNBUFFERED=1")];
-        if program.directory.is_none() {
-            let own = std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
-            variables.extend(own.map(|(name, value)| OsText::variable(name, value)));
+        match account.filter(|_| !is_container) {
+            _ if program.directory.is_some() => {}
+            // Root's own directory and environment are not for other users.
+            Some(account) => {
+                program.directory = Some(account.home());
+                variables.extend(account.variables());
+                variables.push(OsText::variable("PATH", USUAL_PATH));
+            }
+            None => {
+                let own = std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
+                variables.extend(own.map(|(name, value)| OsText::variable(name, value)));
+            }
         }
         let environment =
             Environment::new(variables.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)));
         let changes = Changes::prepare(&program.attributes.take().unwrap_or_default(), order.state.is_some());
         Ok(Self { text: Some(order.launch.program.clone()), program, environment, changes })
     }
+
+    /// Builds the task's command, and has `run` start it.
+    fn launch<T>(
+        &self,
+        order: &Order,
+        streams: &Streams,
+        run: impl Fn(&mut Command) -> io::Result<T>,
+    ) -> Result<T, StartError> {
+        let Self { program, environment, changes, .. } = self;
+        let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
+        let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
+        let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
+        let own = own_variables(order);
+        rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
+
+        let execute = |file: &Path, script: Option<&Path>| {
+            let mut command = Command::new(file);
+            command.arg0(name).args(script).args(rest);
+            // The caller of `run` is in its directory already, even if that has since lost its name.
+            if matches!(order.mode, Mode::Logged { .. }) {
+                streams.attach(command.current_dir(directory))?;
+            }
+            changes.apply_to(&mut command);
+            environment.pass_to(&own, || run(&mut command))
+        };
+        let started = locate(name, environment.get("PATH"), directory).and_then(|file| match execute(&file, None) {
+            // A script with no `#!` line, which a shell would run.
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => execute(Path::new("/bin/sh"), Some(&file)),
+            started => started,
+        });
+        started.map_err(|error| explain(&error, name, directory))
+    }
 }
 
-/// Returns the child and what carries its input and output. `last` is the program that was prepared last.
-pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<(Pid, Streams), StartError> {
+/// Starts a task as this process's own user. `last` is the program that was prepared last.
+pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<Started, StartError> {
+    let at = Instant::now();
     let same =
         last.take().filter(|last| last.text.as_ref().is_none_or(|text| text.get() == order.launch.program.get()));
-    let Prepared { program, environment, changes, .. } =
-        &*last.insert(same.map_or_else(|| Prepared::logged(order), Ok)?);
-    let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
-    let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
-    let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
-    let own = own_variables(order);
-    rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
+    let prepared = last.insert(same.map_or_else(|| Prepared::logged(order, None), Ok)?);
+    let streams = Streams::open(order)?;
+    let main = prepared.launch(order, &streams, |command| {
+        match order.mode {
+            Mode::Attached { group } => command.process_group(group),
+            Mode::Logged { .. } if streams.is_terminal() => command,
+            // A group of its own, so that a script's `kill 0` reaches only the task.
+            Mode::Logged { .. } => command.process_group(0),
+        };
+        command.spawn().map(|child| Pid::from_child(&child))
+    })?;
+    Ok(Started { main, streams, failure: None, at })
+}
 
-    // The inner error is the kernel's refusal to run the file.
-    let launch = |file: &Path, script: Option<&Path>| -> Result<io::Result<(Pid, Streams)>, StartError> {
-        let mut command = Command::new(file);
-        command.arg0(name).args(script).args(rest);
-        // The caller of `run` is there already, even if the folder has since lost its name.
-        if matches!(order.mode, Mode::Logged { .. }) {
-            command.current_dir(directory);
+/// Starts a task as another user, who holds a copy of `label`.
+pub fn start_as(account: &Account, order: &Order, label: &Label) -> Result<Started, StartError> {
+    let (at, streams) = (Instant::now(), Streams::open(order)?);
+    for end in streams.task_ends() {
+        account.give(end)?;
+    }
+    let as_user = || {
+        let _copy = LabelFile::new().and_then(|copy| copy.write(label).map(|()| copy.inheritable()));
+        let exec = |command: &mut Command| Err::<std::convert::Infallible, _>(command.exec());
+        match Prepared::logged(order, Some(account)).and_then(|prepared| prepared.launch(order, &streams, exec)) {
+            Err(StartError::Task { code, why }) => (code, why),
+            // A user's own limits can cause these, and must not make the executor turn others' tasks away.
+            Err(StartError::Executor(why)) => (NOT_RUNNABLE, why),
         }
-        let streams = Streams::attach(&mut command, order).map_err(|error| StartError::Executor(error.to_string()))?;
-        changes.apply_to(&mut command);
-        Ok(environment.spawn(&mut command, &own).map(|child| (Pid::from_child(&child), streams.holding(command))))
     };
-    let started = match locate(name, environment.get("PATH"), directory) {
-        Ok(file) => match launch(&file, None)? {
-            // A script with no `#!` line, which a shell would run.
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => launch(Path::new("/bin/sh"), Some(&file))?,
-            started => started,
-        },
-        Err(error) => Err(error),
-    };
-    started.map_err(|error| explain(&error, name, directory))
+    let (main, failure) = account.start(|| Ok(()), as_user)?;
+    Ok(Started { main, streams, failure: Some(failure), at })
 }
 
 fn explain(error: &io::Error, name: &OsStr, directory: &Path) -> StartError {
@@ -113,6 +177,9 @@ fn explain(error: &io::Error, name: &OsStr, directory: &Path) -> StartError {
         return StartError::Executor(format!("no process could be started: {error}"));
     }
     let (code, why) = match error.kind() {
+        _ if access(directory.join("."), Access::EXEC_OK) == Err(Errno::ACCESS) => {
+            (NOT_RUNNABLE, format!("its user may not enter its directory {}", directory.display()))
+        }
         _ if !directory.is_dir() => {
             (NOT_RUNNABLE, format!("its directory {} does not exist here", directory.display()))
         }

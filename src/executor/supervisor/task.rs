@@ -9,7 +9,9 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, kill_
 use super::containment::Containment;
 use super::output::Streams;
 use super::owner::Owner;
+use super::privilege::StartFailure;
 use super::protocol::{Order, ToSupervisor};
+use super::spawn::Started;
 use crate::link::{Cause, End, Relay};
 use crate::process::{self, POLL_INTERVAL, Signal, Termination, tree};
 
@@ -49,6 +51,7 @@ pub struct Task<'a> {
     order: &'a Order,
     main: Pid,
     streams: Streams,
+    start_failure: Option<StartFailure>,
     started: Instant,
     phase: Phase,
     /// How and when the main process ended.
@@ -62,12 +65,13 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    pub fn new(order: &'a Order, main: Pid, streams: Streams, started: Instant) -> Self {
+    pub fn new(order: &'a Order, Started { main, streams, failure, at }: Started) -> Self {
         Self {
             order,
             main,
             streams,
-            started,
+            start_failure: failure,
+            started: at,
             phase: Phase::Running,
             exit: None,
             stopped_for: None,
@@ -233,11 +237,12 @@ impl<'a> Task<'a> {
         let cut = (self.cut_a_reader && self.stopped_for.is_none())
             .then(|| "a process that read the task's output had not finished within task.killGrace".to_owned());
         let own_cause = status.terminating_signal().map_or(Cause::Exit, |number| Cause::Signal(signal_name(number)));
+        let not_started = self.start_failure.and_then(StartFailure::read).map(Cause::NotStarted);
         End {
             run: self.order.launch.run.clone(),
             lasted_ms: self.started.elapsed().as_millis() as u64,
             code: exit_code(status),
-            cause: self.stopped_for.unwrap_or(own_cause),
+            cause: self.stopped_for.or(not_started).unwrap_or(own_cause),
             log_error: self.streams.finish(owner.buffer()).or(cut),
         }
     }
