@@ -137,6 +137,14 @@ pub enum Step {
     #[serde(rename = "Declined")] Declined(Run, String),
 }
 
+impl Step {
+    pub fn run(&self) -> &Run {
+        match self {
+            Self::Started(run) | Self::Declined(run, _) | Self::Ended(End { run, .. }) => run,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[rustfmt::skip]
 pub enum FromExecutor {
@@ -154,6 +162,8 @@ pub enum FromExecutor {
     },
     /// Answered with `Flushed` once all output before it is in the core's files.
     #[serde(rename = "Flush")] Flush,
+    /// Some of a running task's output could not be logged, for this reason.
+    #[serde(rename = "LogError")] LogError(TaskId, String),
     #[serde(rename = "Fed")] Fed(TaskId),
     #[serde(rename = "Beat")] Beat,
     /// It takes no more tasks, and is stopping those that it has.
@@ -204,6 +214,8 @@ pub enum ToExecutor {
     /// Forget all offers, and answer with this number.
     #[serde(rename = "Revoke")] Revoke(u64),
     #[serde(rename = "Stop")] Stop(TaskId),
+    /// The job has a new time limit, also for its tasks that are running or prefetched.
+    #[serde(rename = "TimeLimit")] TimeLimit(crate::model::JobId, Duration),
     /// This many more of its oldest results are stored.
     #[serde(rename = "Stored")] Stored(usize),
     #[serde(rename = "Relay")] Relay(TaskId, Relay),

@@ -10,8 +10,10 @@ mod links;
 mod output;
 mod payloads;
 mod polling;
+mod spooled;
 mod waiters;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use links::ExecutorLinks;
 pub use output::{Output, Peer};
 use payloads::Payloads;
 use polling::Polling;
+pub use spooled::Spooled;
 use waiters::Waiters;
 
 use crate::api::{Command, Progress, Reply, Submission, WaitQuery};
@@ -30,7 +33,7 @@ use crate::link::{
 use crate::model::visibility::Visibility;
 use crate::model::{
     AllocationReport, AllocationState, AskError, Code, Counts, Error, ExecutorId, JobId, LogId, ProcessId, Promise,
-    Run, Severity, TaskSelector, Time,
+    Run, Severity, TaskId, TaskSelector, Time,
 };
 use crate::record::ExecutorOrigin;
 use crate::sched::{Effect, Event, Job, Refusal, Scheduler};
@@ -70,6 +73,8 @@ pub struct Core<S> {
     waiters: Waiters,
     payloads: Payloads,
     polling: Polling,
+    /// Why the logs of running tasks are incomplete. Each attempt's end takes its entry along.
+    log_errors: BTreeMap<(TaskId, u32), String>,
     outputs: Vec<Output>,
     /// When the scheduler has to settle next.
     settle_at: Option<Time>,
@@ -96,6 +101,7 @@ impl<S: Storage> Core<S> {
             waiters: Waiters::default(),
             payloads: Payloads::default(),
             polling: Polling::new(settings.manager_pace),
+            log_errors: BTreeMap::new(),
             settle_at: Some(now),
             started_at: now,
             prune_at: now + FIRST_PRUNE,
@@ -431,9 +437,10 @@ impl<S: Storage> Core<S> {
     }
 
     /// `shipped` says how much the core has of the logs of the executor's running tasks.
-    pub fn executor_connected(&mut self, peer: Peer, hello: Hello, shipped: Vec<(LogId, u64)>) {
+    pub fn executor_connected(&mut self, peer: Peer, mut hello: Hello, shipped: Vec<(LogId, u64)>) {
         // Whatever was decided for an earlier link of the same executor goes out on that one.
         self.settle();
+        hello.results.iter_mut().for_each(|end| self.add_log_error(end));
         let (results, executors) = (hello.results.len(), self.scheduler.cluster().iter().len());
         let reported = hello.running.iter().chain(hello.results.iter().map(|end| &end.run));
         // A task that was cancelled as it started may belong to a job that has left memory.
@@ -476,15 +483,21 @@ impl<S: Storage> Core<S> {
     pub fn executor_said(&mut self, peer: Peer, message: FromExecutor) {
         let Some(id) = self.executors.executor(peer) else { return };
         let event = match message {
-            FromExecutor::Steps(steps) => {
+            FromExecutor::Steps(mut steps) => {
                 // Unless the jobs can be read, the executor must tell it all again on a new link.
-                if self.recall(steps.iter().map(job_of)).is_err() {
+                if self.recall(steps.iter().map(|step| step.run().task.job)).is_err() {
                     self.outputs.push(Output::Close(peer));
                     return self.executor_disconnected(peer, Duration::ZERO);
                 }
                 self.confirm(peer, steps.iter().filter(|step| matches!(step, Step::Ended(_))).count());
+                for step in &mut steps {
+                    if let Step::Ended(end) = step {
+                        self.add_log_error(end);
+                    }
+                }
                 Event::Steps(id, steps)
             }
+            FromExecutor::LogError(task, why) => return self.log_failed(task, why),
             FromExecutor::Revoked(epoch) => Event::Revoked(id, epoch),
             FromExecutor::Readings(readings) => Event::Readings(Some(id), readings),
             FromExecutor::Leases(leases) => Event::Leases(id, leases),
@@ -504,6 +517,26 @@ impl<S: Storage> Core<S> {
         assignment.is_some_and(|assignment| Some(assignment.executor) == self.executors.executor(peer))
     }
 
+    /// Some of the output of the task's present attempt is not in its log.
+    pub fn log_failed(&mut self, task: TaskId, why: String) {
+        // A prefetched task's start may not have been reported yet.
+        if let Some(job) = self.scheduler.jobs().get(task.job) {
+            let booked = self.scheduler.assignment(task).map(|assignment| assignment.run.attempt);
+            self.log_errors.insert((task, booked.unwrap_or(job.attempts(task.index) + 1)), why);
+        }
+    }
+
+    /// Why the task's log is incomplete, where the store doesn't say so yet.
+    pub fn log_error(&self, task: TaskId) -> Option<String> {
+        let running = self.log_errors.range((task, 0)..=(task, u32::MAX)).next().map(|(_, why)| why.clone());
+        running.or_else(|| self.scheduler.jobs().unstored_log_error(task))
+    }
+
+    fn add_log_error(&mut self, end: &mut End) {
+        let known = self.log_errors.remove(&(end.run.task, end.run.attempt));
+        end.log_error = end.log_error.take().or(known);
+    }
+
     pub fn log_grew(&mut self, log: LogId) {
         self.outputs.extend(self.clients.send(log.task.job, ToRunClient::Elsewhere(log.task)));
     }
@@ -520,23 +553,28 @@ impl<S: Storage> Core<S> {
         self.polling.hurry();
     }
 
-    /// `read_spool` gives the results that were left in the spool of a name.
+    /// `read_spool` gives what was left in the spool of a name.
     pub fn polled(
         &mut self,
         promise: Promise,
         reports: Result<Vec<AllocationReport>, String>,
-        read_spool: impl Fn(&str) -> Vec<End>,
+        read_spool: impl Fn(&str) -> Spooled,
     ) {
         self.polling.ended(self.scheduler.now());
-        for id in self.scheduler.silent_local_executors() {
-            let lives = |report: &AllocationReport| report.id == id && report.standing == AllocationState::Granted;
-            if reports.as_ref().is_ok_and(|reports| !reports.iter().any(lives)) {
+        if let (Ok(reports), true) = (&reports, self.scheduler.settings().is_local()) {
+            let granted = reports.iter().filter(|report| report.standing == AllocationState::Granted);
+            let alive: BTreeSet<ExecutorId> = granted.map(|report| report.id).collect();
+            for &id in self.scheduler.local_executors().difference(&alive) {
                 let name = id.under(&self.settings.prefix);
-                let results = read_spool(&name);
-                if self.recall(results.iter().map(|end| end.run.task.job)).is_err() {
+                let (results, unfinished) = read_spool(&name).into_runs();
+                let runs = results.iter().map(|end| &end.run).chain(unfinished.iter().flatten());
+                if self.recall(runs.map(|run| run.task.job)).is_err() {
                     return;
                 }
-                self.handle(Event::Steps(id, results.into_iter().map(Step::Ended).collect()));
+                self.handle(match unfinished {
+                    Some(unfinished) => Event::Journal(id, results, unfinished),
+                    None => Event::Steps(id, results.into_iter().map(Step::Ended).collect()),
+                });
                 self.when_safe(Output::RemoveSpool(name), GROUP);
             }
         }
@@ -663,11 +701,5 @@ impl<S: Storage> Core<S> {
             self.handle(Event::ClientGone(job));
         }
         self.write()
-    }
-}
-
-fn job_of(step: &Step) -> JobId {
-    match step {
-        Step::Started(run) | Step::Declined(run, _) | Step::Ended(End { run, .. }) => run.task.job,
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::machine::{Input, Machine, Output};
 use super::setup::Setup;
 use super::shipping::{self, Shipping};
-use super::supervisor::{FromSupervisor, ToSupervisor};
+use super::supervisor::{FromSupervisor, ToSupervisor, journal};
 use super::supervisors::{self, Supervisors};
 use super::{lease, result_spool};
 use crate::channel::{Inbox, Outbox};
@@ -87,6 +87,7 @@ pub async fn serve(setup: Setup) -> Result<(), Error> {
                 FromSupervisor::Declined(run, why) => driver.declined(run, why),
                 FromSupervisor::Ready => {}
                 FromSupervisor::Wrote => driver.ship(),
+                FromSupervisor::LogError(why) => driver.report(FromExecutor::LogError(task, why)),
                 FromSupervisor::Fed => driver.report(FromExecutor::Fed(task)),
             },
             Some(report) = all_reports.recv() => driver.report(report),
@@ -133,15 +134,24 @@ impl Driver {
                         }
                     }
                     Output::Stored(run) => {
+                        self.supervisors.forget(&run);
                         if let Some(shipping) = &mut self.shipping {
                             shipping.remove(&run);
                         }
                     }
-                    Output::Exit(outcome) => return Some(outcome),
+                    Output::Exit(outcome) => {
+                        if self.machine.results().next().is_none() {
+                            self.supervisors.remove_journal();
+                        }
+                        return Some(outcome);
+                    }
                 }
             }
             if is_welcome {
                 self.report_leases();
+                for (task, why) in self.supervisors.log_errors() {
+                    self.report(FromExecutor::LogError(task, why));
+                }
                 self.ship();
             }
         }
@@ -154,6 +164,7 @@ impl Driver {
     }
 
     fn declined(&mut self, run: Run, why: String) {
+        self.supervisors.forget(&run);
         if let Some(shipping) = &mut self.shipping {
             shipping.remove(&run);
         }
@@ -211,12 +222,13 @@ impl Driver {
                 gpus.retain(|gpu| settings.terms.visibility.cards.contains_key(gpu));
                 self.leases =
                     (!gpus.is_empty()).then(|| Leases { terms: settings.terms.clone(), gpus, reported: None });
-                self.supervisors.configure(settings);
+                self.supervisors.configure(settings, self.setup.result_spool().as_deref().map(journal::path));
             }
             (ToExecutor::Flushed, Some(shipping)) => {
                 shipping.flushed();
                 self.ship();
             }
+            (ToExecutor::TimeLimit(job, limit), _) => self.supervisors.set_time_limit(*job, *limit),
             (ToExecutor::Relay(task, relay), _) => self.supervisors.send(*task, ToSupervisor::Relay(relay.clone())),
             _ => {}
         }

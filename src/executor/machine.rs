@@ -285,6 +285,12 @@ impl Machine {
             }
             ToExecutor::Stop(task) if self.running.contains_key(&task) => self.outputs.push(Output::Stop(task)),
             ToExecutor::Stored(count) => self.stored(count, now),
+            // The driver tells the supervisors of the running tasks.
+            ToExecutor::TimeLimit(job, limit) => {
+                for (launch, _) in self.prefetched.iter_mut().filter(|(launch, _)| launch.run.task.job == job) {
+                    launch.time_limit = Some(limit);
+                }
+            }
             // Relayed input and log shipping are the driver's.
             ToExecutor::Relay(..) | ToExecutor::Flushed => {}
             ToExecutor::Beat | ToExecutor::Exit | ToExecutor::Prefetch(_) | ToExecutor::Stop(_) => {}

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::supervisor::journal::Journal;
 use super::supervisor::{FromSupervisor, Mode, Order, ToSupervisor};
 use crate::channel::{self, Outbox};
-use crate::link::{Cause, End, Launch, Terms};
-use crate::model::{Run, TaskId};
+use crate::link::{Cause, End, Launch, Step, Terms};
+use crate::model::{JobId, Run, TaskId};
 use crate::process::{self, GUARD, Termination, cgroup, tree};
 
 /// How long a supervisor with no task is kept.
@@ -24,6 +25,8 @@ struct Slot {
     since: Instant,
     /// The supervisor has said its first word, so it may have started its task.
     is_ready: bool,
+    /// Why some of the running task's output is not in its log.
+    log_error: Option<String>,
 }
 
 /// What supervisors are told with each task.
@@ -44,6 +47,7 @@ pub struct Supervisors {
     events: (UnboundedSender<Event>, UnboundedReceiver<Event>),
     /// Known from the first welcome on.
     settings: Option<Settings>,
+    journal: Option<Journal>,
     /// A task has come from a shared core.
     is_shared: bool,
 }
@@ -57,11 +61,47 @@ impl Supervisors {
     pub fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         cgroup::remove_stale();
-        Ok(Self { slots: BTreeMap::new(), spawned: 0, events: unbounded_channel(), settings: None, is_shared: false })
+        Ok(Self {
+            slots: BTreeMap::new(),
+            spawned: 0,
+            events: unbounded_channel(),
+            settings: None,
+            journal: None,
+            is_shared: false,
+        })
     }
 
-    pub fn configure(&mut self, settings: Settings) {
-        self.settings = Some(settings);
+    /// A journal is begun at the first welcome or never, so that no run is missing from it.
+    pub fn configure(&mut self, settings: Settings, journal: Option<std::path::PathBuf>) {
+        if let (None, Some(path)) = (self.settings.replace(settings), journal) {
+            self.journal =
+                Journal::create(path).inspect_err(|error| tracing::warn!("cannot keep a journal: {error}")).ok();
+        }
+    }
+
+    /// The run's result is stored, or it never started.
+    pub fn forget(&mut self, run: &Run) {
+        if let Some(journal) = &mut self.journal {
+            journal.free_slot(run);
+        }
+    }
+
+    /// For when a core has every result.
+    pub fn remove_journal(&mut self) {
+        if let Some(journal) = self.journal.take() {
+            journal.remove();
+        }
+    }
+
+    pub fn set_time_limit(&self, job: JobId, limit: Duration) {
+        for slot in self.slots.values().filter(|slot| slot.run.as_ref().is_some_and(|run| run.task.job == job)) {
+            slot.supervisor.send(ToSupervisor::TimeLimit(limit));
+        }
+    }
+
+    /// The running tasks whose logs are incomplete, and why.
+    pub fn log_errors(&self) -> impl Iterator<Item = (TaskId, String)> {
+        self.slots.values().filter_map(|slot| Some((slot.run.as_ref()?.task, slot.log_error.clone()?)))
     }
 
     pub fn start(&mut self, launch: Launch) -> io::Result<()> {
@@ -73,8 +113,9 @@ impl Supervisors {
         let idle = self.slots.iter().filter(|(_, slot)| slot.run.is_none()).max_by_key(|(_, slot)| slot.since);
         let number = idle.map(|(number, _)| *number).map_or_else(|| self.spawn(&terms), Ok)?;
         if let Some(slot) = self.slots.get_mut(&number) {
-            (slot.run, slot.since) = (Some(launch.run.clone()), Instant::now());
-            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, mode, state }.into()));
+            (slot.run, slot.since, slot.log_error) = (Some(launch.run.clone()), Instant::now(), None);
+            let in_journal = self.journal.as_mut().map(|journal| journal.take_slot(&launch.run));
+            slot.supervisor.send(ToSupervisor::Run(Order { launch, terms, mode, state }.into(), in_journal));
         }
         Ok(())
     }
@@ -95,7 +136,8 @@ impl Supervisors {
             let _ = tokio::task::spawn_blocking(move || terminate_orphans(grace)).await;
             let _ = events.send((number, None));
         });
-        self.slots.insert(number, Slot { supervisor, run: None, since: Instant::now(), is_ready: false });
+        self.slots
+            .insert(number, Slot { supervisor, run: None, since: Instant::now(), is_ready: false, log_error: None });
         Ok(number)
     }
 
@@ -126,15 +168,17 @@ impl Supervisors {
         let Some(message) = message else {
             let slot = self.slots.remove(&number)?;
             let (run, lasted_ms) = (slot.run?, slot.since.elapsed().as_millis() as u64);
-            if !slot.is_ready {
-                return Some((run.task, FromSupervisor::Declined(run, "its supervisor died as it started".into())));
-            }
             let why = "the task's supervisor was killed";
             let (cause, log_error) = (Cause::Abandoned(why.into()), Some(why.into()));
-            return Some((
-                run.task,
-                FromSupervisor::Ended(End { run, lasted_ms, code: 128 + libc::SIGKILL, cause, log_error }),
-            ));
+            let killed = Step::Ended(End { run: run.clone(), lasted_ms, code: 128 + libc::SIGKILL, cause, log_error });
+            let last_step = match &self.journal {
+                Some(journal) => journal.conclude(&run, killed),
+                None => slot.is_ready.then_some(killed),
+            };
+            return Some(match last_step {
+                Some(Step::Ended(end)) => (run.task, FromSupervisor::Ended(end)),
+                _ => (run.task, FromSupervisor::Declined(run, "its supervisor died before starting it".into())),
+            });
         };
         let slot = self.slots.get_mut(&number)?;
         slot.is_ready = true;
@@ -143,6 +187,7 @@ impl Supervisors {
             // A supervisor that abandons its task is exiting.
             FromSupervisor::Ended(End { cause: Cause::Abandoned(_), .. }) => drop(self.slots.remove(&number)),
             FromSupervisor::Ended(_) | FromSupervisor::Declined(..) => (slot.run, slot.since) = (None, Instant::now()),
+            FromSupervisor::LogError(why) => slot.log_error = Some(why.clone()),
             FromSupervisor::Ready | FromSupervisor::Wrote | FromSupervisor::Fed => {}
         }
         Some((task, message))

@@ -24,7 +24,7 @@ use std::time::Duration;
 use attempts::Attempts;
 use class::SchedulingClass;
 pub use cluster::Executor;
-use cluster::{Cluster, Contact, Group};
+use cluster::{Cluster, Contact, Lifecycle};
 use commands::executors::declare_dead;
 use context::Context;
 pub use context::Effect;
@@ -48,6 +48,8 @@ use crate::record::{Assignment, Changes, ExecutorOrigin, GpuTime, JobHistory, Le
 #[derive(Clone, Debug)]
 pub enum Event {
     Steps(ExecutorId, Vec<Step>),
+    /// All that a dead executor had: its results, and the runs that it had started and that have none.
+    Journal(ExecutorId, Vec<End>, Vec<crate::model::Run>),
     Revoked(ExecutorId, u64),
     /// The executor is shutting down of its own accord.
     Leaving(ExecutorId),
@@ -259,6 +261,7 @@ impl Scheduler {
         let Self { jobs, cluster, provision, context, .. } = self;
         match event {
             Event::Steps(id, steps) => steps.into_iter().for_each(|step| self.attempts().report(id, step)),
+            Event::Journal(id, results, unfinished) => self.attempts().reconcile(id, results, unfinished),
             Event::Revoked(id, epoch) => cluster.prefetch_mut().revoked(id, epoch),
             Event::Leaving(id) => drop(cluster.edit(id, |executor| executor.set_contact(Contact::Closing))),
             Event::Goodbye(id) => self.goodbye(id),
@@ -411,9 +414,13 @@ impl Scheduler {
         self.cluster.task(task).map(|running| &running.assignment)
     }
 
-    /// The local executors that have been started and are not in contact.
-    pub fn silent_local_executors(&self) -> BTreeSet<ExecutorId> {
-        self.cluster.members(Group::Silent).filter(|one| one.is(ExecutorOrigin::Local)).map(|one| one.id()).collect()
+    /// The local executors that have registered and are not known to be dead.
+    pub fn local_executors(&self) -> BTreeSet<ExecutorId> {
+        self.cluster
+            .iter()
+            .filter(|one| one.is(ExecutorOrigin::Local) && one.lifecycle() != Lifecycle::Dead)
+            .map(|one| one.id())
+            .collect()
     }
 
     /// Every local executor that can be had has registered, or has been silent for long enough to be shown as lost.

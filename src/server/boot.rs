@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
-use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::access::{Auth, Tcp, serve_socket, token_file};
 use super::api::{Api, router};
-use super::driver::{Clock, Driver, FLAGS, Handle, Setup};
+use super::clock::Clock;
+use super::driver::{Driver, FLAGS, Handle, Setup};
 use super::feed::Feeds;
 use super::links;
 use super::manager_thread::ManagerThread;
 use super::queries::Queries;
+use super::socket::{self, OpenFile};
 use crate::api::OsText;
 use crate::config::{Config, Home, ManagerKind, Sources};
 use crate::core::{self, Core};
@@ -56,7 +57,8 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         Rlimit { current: files.maximum.map(|most| most.min(1 << 16)).max(files.current), ..files },
     );
 
-    let (mut store, saved, recovery) = Store::open(&home.state)?;
+    let (mut store, mut saved, recovery) = Store::open(&home.state)?;
+    let store_file = OpenFile::at(&home.state.join(store::FILE)).map_err(unusable)?;
     if let Some(Some(earlier)) = store.note::<Option<Sources>>(FLAGS)?.filter(|_| sources == Sources::default()) {
         sources = earlier;
     }
@@ -83,18 +85,20 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     store.set_note("settings", &fingerprint(&config, &survey))?;
     store.set_note(FLAGS, &absolute(sources))?;
 
-    let socket = home.socket().map_err(unusable)?;
-    // Left by a core that died: the lock says that none has it now.
-    let _ = std::fs::remove_file(&socket.path);
-    let listener = UnixListener::bind(&socket.path).map_err(unusable)?;
+    let clock = Clock::start();
+    clock.take_over(&mut store, &mut saved)?;
+
+    let listener = socket::bind(&home).map_err(unusable)?;
     let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
-    let setup = Arc::new(Setup { config, home, url, clock: Clock::start(), notices: recovery.into_iter().collect() });
+    let setup = Arc::new(Setup { config, home, url, clock, store_file, notices: recovery.into_iter().collect() });
     let version = watch::Sender::new(0);
     let queries = Queries { handle: handle.clone(), history: History::new(&setup.home.state).into() };
     let api = Arc::new(Api { feeds: Feeds::new(queries.clone(), version.subscribe()), queries, setup: setup.clone() });
     let (client_handle, client_setup) = (handle.clone(), setup.clone());
     let serve_client = move |stream| links::serve_client(client_handle, client_setup, crate::channel::open(stream));
-    tokio::spawn(serve_socket(listener, router(&api, &Auth::Socket), serve_client));
+    let socket_router = router(&api, &Auth::Socket);
+    let serve = move |listener| serve_socket(listener, socket_router.clone(), serve_client.clone());
+    tokio::spawn(socket::keep_serving(listener, setup.home.clone(), setup.store_file.clone(), serve));
     if let Some(tcp) = tcp {
         let router = router(&api, &tcp.auth);
         tokio::spawn(tcp.serve(router));
@@ -119,6 +123,10 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         Driver::new(Core::new(settings, scheduler, store), setup.clone(), handle.clone(), manager, version);
     driver.core().handle(Event::Note(Severity::Info, format!("the core started on {}", survey.host)));
     warnings.iter().for_each(|warning| driver.warn(warning.clone()));
+    if driver.core().storage().has_backlog() {
+        // The failure becomes a notice, in time for whoever started the core.
+        let _ = driver.core().write();
+    }
     let running = tokio::spawn(async move {
         let _held = (lock, telemetry);
         driver.run(messages).await

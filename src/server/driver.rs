@@ -4,26 +4,27 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::clock::Clock;
 use super::manager_thread::ManagerThread;
+use super::socket::{CHECK_INTERVAL, OpenFile};
 use crate::api::{Command, Progress, Reply, Status, WaitQuery};
 use crate::channel::Outbox;
 use crate::config::{Config, Home};
-use crate::core::{Core, Output, Peer};
+use crate::core::{Core, Output, Peer, Spooled};
 use crate::executor::read_result_spool;
+use crate::executor::supervisor::journal;
 use crate::link::{ToExecutor, ToRunClient};
-use crate::model::{Code, Error, JobId, ProcessId, Severity, Time};
+use crate::model::{Code, Error, JobId, ProcessId, Severity};
 use crate::process::{self, Signal};
 use crate::sched::Event;
-use crate::store::{self, Store};
+use crate::store::Store;
 
 /// The store's note with the flags of a core that has not stopped cleanly.
 pub const FLAGS: &str = "flags";
-const STORE_CHECK: Duration = Duration::from_secs(30);
 
 pub type Message = Box<dyn FnOnce(&mut Driver) + Send>;
 type Responder<T> = oneshot::Sender<Result<T, Error>>;
@@ -105,29 +106,13 @@ impl Handle {
     }
 }
 
-/// Wall time that never jumps: it is set once, and then counts on, through a suspend too.
-pub struct Clock(Time, Duration);
-
-impl Clock {
-    fn uptime() -> Duration {
-        clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
-    }
-
-    pub fn start() -> Self {
-        Self(SystemTime::now().into(), Self::uptime())
-    }
-
-    pub fn now(&self) -> Time {
-        self.0 + Self::uptime().saturating_sub(self.1)
-    }
-}
-
 /// What is fixed when the core starts.
 pub struct Setup {
     pub config: Config,
     pub home: Home,
     pub url: Option<String>,
     pub clock: Clock,
+    pub store_file: OpenFile,
     /// Standing conditions, such as a recovered store.
     pub notices: Vec<String>,
 }
@@ -178,7 +163,7 @@ impl Driver {
             version: env!("CARGO_PKG_VERSION").into(),
             host: scheduler.settings().host.clone(),
             manager: scheduler.settings().manager.clone(),
-            started_at: self.setup.clock.0,
+            started_at: self.setup.clock.started(),
             ready: self.core.is_ready(),
             url: self.setup.url.clone(),
             executors: self.core.connected_executors(),
@@ -189,7 +174,7 @@ impl Driver {
     }
 
     pub async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Error> {
-        let (mut batch, mut store_check) = (Vec::<Message>::new(), tokio::time::interval(STORE_CHECK));
+        let (mut batch, mut store_check) = (Vec::<Message>::new(), tokio::time::interval(CHECK_INTERVAL));
         loop {
             self.core.advance(self.setup.clock.now());
             batch.drain(..).for_each(|message| message(&mut self));
@@ -203,7 +188,7 @@ impl Driver {
                 _ = messages.recv_many(&mut batch, 4096) => {}
                 () = tokio::time::sleep(wake.since(self.setup.clock.now())) => {}
                 // A core whose store has been deleted has nothing left to serve.
-                _ = store_check.tick() => if self.setup.home.state.join(store::FILE).try_exists().is_ok_and(|exists| !exists) {
+                _ = store_check.tick() => if self.setup.store_file.is_deleted() && !self.core.scheduler().is_stopping() {
                     self.handle.stop();
                 },
             }
@@ -264,14 +249,22 @@ impl Driver {
                 let (reports, promise, lifetime) = (manager.poll(), manager.promise(), manager.lifetime());
                 handle.post(move |driver| {
                     driver.core.handle(Event::Lifetime(lifetime));
-                    driver.core.polled(promise, reports, |name| read_result_spool(&setup.home.result_spool(name)));
+                    driver.core.polled(promise, reports, |name| {
+                        let spool = setup.home.result_spool(name);
+                        Spooled { results: read_result_spool(&spool), journal: journal::read(&journal::path(&spool)) }
+                    });
                 });
             }),
             Output::StopClient(supervisor) => process::signal(&supervisor, Signal::TERM),
             Output::WatchClient(job, supervisor) => {
                 tokio::spawn(watch_client(job, supervisor, self.core.settings().client_name(job), setup, handle));
             }
-            Output::RemoveSpool(name) => _ = std::fs::remove_file(setup.home.result_spool(&name)),
+            Output::RemoveSpool(name) => {
+                let spool = setup.home.result_spool(&name);
+                for file in [journal::path(&spool), spool] {
+                    let _ = std::fs::remove_file(file);
+                }
+            }
             // A job that printed nothing has no folder.
             Output::RemoveLogs(jobs) => drop(tokio::task::spawn_blocking(move || {
                 jobs.iter().for_each(|job| _ = std::fs::remove_dir_all(setup.home.logs().join(job.to_string())));
@@ -295,7 +288,8 @@ impl Driver {
         self.core.storage().syncer().sync()?;
         // Answers that are on their way get out.
         tokio::time::sleep(Duration::from_millis(10)).await;
-        if has_stopped {
+        // In a home that was wiped, the socket is the next core's.
+        if has_stopped && !self.setup.store_file.is_deleted() {
             let _ = std::fs::remove_file(self.setup.home.socket_file());
         }
         left_behind

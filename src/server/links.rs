@@ -42,7 +42,7 @@ pub async fn serve_executor(
                     if driver.core().may_write_log(peer, log) {
                         match open_log(&path).and_then(|file| file.write_all_at(&bytes.0, offset)) {
                             Ok(()) => driver.core().log_grew(log),
-                            Err(error) => driver.warn(format!("the log of task {} is incomplete: {error}", log.task)),
+                            Err(error) => driver.core().log_failed(log.task, error.to_string()),
                         }
                     }
                     Ok(())

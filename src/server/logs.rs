@@ -17,20 +17,21 @@ pub async fn read(queries: &Queries, folder: PathBuf, query: LogQuery) -> Result
         if running.is_none() {
             let _ = driver.core().write();
         }
+        let unstored_error = driver.core().log_error(task);
         let jobs = driver.core().scheduler().jobs();
         let job = jobs.find(task.into()).ok();
         let is_unfinished = job.is_some_and(|job| job.counts(Some(task.index)).unfinished() > 0);
         // On a full disk the store may not have the last attempt yet.
         let attempts = running.or(job.map(|job| job.attempts(task.index) + u32::from(!is_unfinished)));
-        Ok((attempts, is_unfinished, jobs.not_found(task.into())))
+        Ok((attempts, is_unfinished, unstored_error, jobs.not_found(task.into())))
     });
-    let (attempts, is_unfinished, unknown) = live.await?;
+    let (attempts, is_unfinished, unstored_error, unknown) = live.await?;
     let read = queries.read(move |history| {
         let outcomes = history.outcomes(task)?;
         let stored = outcomes.iter().map(|outcome| outcome.attempt.as_ref().map_or(0, |attempt| attempt.number)).max();
         let Some(attempts) = attempts.max(stored) else { return Ok(None) };
         let files = (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream }.file()));
-        let incomplete = outcomes.into_iter().find_map(|outcome| outcome.attempt?.log_error);
+        let incomplete = outcomes.into_iter().find_map(|outcome| outcome.attempt?.log_error).or(unstored_error);
         Ok(Some((piece(files, query.offset, query.limit.min(limits::LOG_CHUNK)), incomplete)))
     });
     let (chunk, incomplete) = read.await?.ok_or(unknown)?;

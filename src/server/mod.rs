@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod boot;
+mod clock;
 mod driver;
 mod feed;
 mod links;
@@ -10,6 +11,7 @@ mod logs;
 mod manager_thread;
 mod openapi;
 mod queries;
+mod socket;
 
 pub use access::token_file;
 pub use boot::{Started, flags, start};

@@ -258,7 +258,9 @@ impl World {
                 let spools: Vec<_> =
                     self.processes.iter_mut().map(|one| (spool_name(one), one.spool().clone())).collect();
                 let read = |name: &str| {
-                    spools.iter().filter(|(own, _)| own == name).flat_map(|(_, ends)| ends.clone()).collect()
+                    let results =
+                        spools.iter().filter(|(own, _)| own == name).flat_map(|(_, ends)| ends.clone()).collect();
+                    crate::core::Spooled { results, journal: None }
                 };
                 let promise = self.manager.promise();
                 self.core().polled(promise, reports, read);

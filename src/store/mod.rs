@@ -8,7 +8,7 @@ mod retention;
 mod salvage;
 mod schema;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +21,7 @@ use serde_json::value::RawValue;
 
 pub use history::History;
 pub use retention::{Policy, Pruned};
+use schema::Sharing;
 
 use crate::model::{Error, JobId};
 use crate::record::{Changes, JobHistory, JobRecord, Outcome, Saved};
@@ -43,6 +44,12 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether a full disk, a quota or a limit on file size could be the cause.
+    fn may_lack_room(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(error.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+    }
+
     pub fn is_damage(&self) -> bool {
         match self {
             Self::Sqlite(rusqlite::Error::FromSqlConversionFailure(..) | rusqlite::Error::InvalidColumnType(..)) => {
@@ -161,6 +168,14 @@ pub struct Store {
     db: Connection,
     folder: PathBuf,
     journal: Arc<File>,
+    backlog: Backlog,
+}
+
+/// What a core that started on a full disk could not write. It goes before any other write.
+#[derive(Default)]
+struct Backlog {
+    needs_upgrade: bool,
+    notes: BTreeMap<String, serde_json::Value>,
 }
 
 /// Makes all earlier commits safe from a power cut. Usable from any thread.
@@ -176,8 +191,13 @@ impl Store {
     /// Opens the store in `folder`, making or migrating it. A damaged one is set aside, and what is
     /// readable is recovered; the text then says so.
     pub fn open(folder: &Path) -> Result<(Self, Saved, Option<String>)> {
-        let attempt = || Self::connect(folder).and_then(|store| Ok((store.load()?, store)));
-        let ((saved, store), report) = match salvage::check(folder).and_then(|()| attempt()) {
+        let connect = |sharing| Self::connect(folder, sharing).and_then(|store| Ok((store.load()?, store)));
+        let attempt = || match connect(Sharing::WithAll) {
+            Err(error) if error.may_lack_room() => connect(Sharing::ThisProcess),
+            opened => opened,
+        };
+        let checked = salvage::check(folder).or_else(|error| if error.may_lack_room() { Ok(()) } else { Err(error) });
+        let ((saved, store), report) = match checked.and_then(|()| attempt()) {
             Err(error) if error.is_damage() => {
                 let report = salvage::recover(folder, &error)?;
                 (attempt()?, Some(report))
@@ -187,12 +207,42 @@ impl Store {
         Ok((store, saved, report))
     }
 
-    fn connect(folder: &Path) -> Result<Self> {
-        let db = schema::open(&folder.join(FILE))?;
+    fn connect(folder: &Path, sharing: Sharing) -> Result<Self> {
+        let mut db = schema::open(&folder.join(FILE), sharing)?;
+        // Every format has what it takes to show and stop tasks.
+        let needs_upgrade = match schema::upgrade(&mut db) {
+            Err(error) if error.may_lack_room() => true,
+            upgraded => upgraded.map(|()| false)?,
+        };
+        db.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608",
+        )?;
         // One that was restored from a dump has no journal before its first transaction.
         db.execute_batch("BEGIN IMMEDIATE; COMMIT")?;
         let journal = File::open(folder.join(format!("{FILE}-wal")))?;
-        Ok(Self { db, folder: folder.into(), journal: journal.into() })
+        Ok(Self {
+            db,
+            folder: folder.into(),
+            journal: journal.into(),
+            backlog: Backlog { needs_upgrade, ..Backlog::default() },
+        })
+    }
+
+    /// Whether a note has had no room.
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.notes.is_empty()
+    }
+
+    fn write_backlog(&mut self) -> Result<()> {
+        if self.backlog.needs_upgrade {
+            schema::upgrade(&mut self.db)?;
+            self.backlog.needs_upgrade = false;
+        }
+        while let Some(note) = self.backlog.notes.first_entry() {
+            put_note(&self.db, note.key(), note.get())?;
+            note.remove();
+        }
+        Ok(())
     }
 
     /// A store that lasts as long as this value, for the simulation.
@@ -201,7 +251,12 @@ impl Store {
         let mut db = Connection::open_in_memory().unwrap();
         schema::migrate(&mut db, 0).unwrap();
         db.set_prepared_statement_cache_capacity(64);
-        Self { db, folder: PathBuf::new(), journal: File::open("/dev/null").unwrap().into() }
+        Self {
+            db,
+            folder: PathBuf::new(),
+            journal: File::open("/dev/null").unwrap().into(),
+            backlog: Backlog::default(),
+        }
     }
 
     /// Has every write fail, or no longer.
@@ -251,8 +306,10 @@ impl Store {
         note(&self.db, name)
     }
 
+    /// With no room for it, the note is stored with the next write that succeeds.
     pub fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        put_note(&self.db, name, value).map(drop)
+        self.backlog.notes.insert(name.into(), serde_json::to_value(value).map_err(std::io::Error::from)?);
+        self.write_backlog().or_else(|error| if error.may_lack_room() { Ok(()) } else { Err(error) })
     }
 
     /// The position of the latest outcome, up to which a reader sees this very moment.
@@ -267,6 +324,7 @@ impl Store {
 
 impl Storage for Store {
     fn add_job(&mut self, job: &JobHistory, payload: &Payload) -> Result<()> {
+        self.write_backlog()?;
         let transaction = self.db.transaction()?;
         put_job(&transaction, &job.record)?;
         let values = params![
@@ -281,6 +339,7 @@ impl Storage for Store {
     }
 
     fn write(&mut self, changes: &Changes) -> Result<()> {
+        self.write_backlog()?;
         let db = self.db.transaction()?;
         put_note(&db, "meta", &changes.meta)?;
         for job in &changes.jobs {

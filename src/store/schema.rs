@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
 use super::{Result, StoreError};
 
@@ -86,20 +86,35 @@ pub fn install(db: Connection, scratch: &Path, path: &Path) -> Result<()> {
     Ok(std::fs::rename(scratch, path)?)
 }
 
-pub fn open(path: &Path) -> Result<Connection> {
+/// How a connection shares the write-ahead log's index.
+#[derive(Clone, Copy)]
+pub enum Sharing {
+    /// In the `-shm` file, so other processes can read the store too.
+    WithAll,
+    /// In this process's memory, which needs no room on the disk.
+    ThisProcess,
+}
+
+/// Brings the store to the present format.
+pub fn upgrade(db: &mut Connection) -> Result<()> {
+    let format: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    match usize::try_from(format) {
+        Ok(0) | Err(_) => Err(StoreError::Damaged("it has no format number".into())),
+        Ok(known) if known > MIGRATIONS.len() => Err(StoreError::TooNew(format)),
+        Ok(old) if old < MIGRATIONS.len() => migrate(db, old),
+        Ok(_) => Ok(()),
+    }
+}
+
+pub fn open(path: &Path, sharing: Sharing) -> Result<Connection> {
     if !path.try_exists()? {
         let scratch = path.with_extension("new");
         install(create(&scratch)?, &scratch, path)?;
     }
-    let mut db = Connection::open(path)?;
+    let db = match sharing {
+        Sharing::WithAll => Connection::open(path)?,
+        Sharing::ThisProcess => Connection::open_with_flags_and_vfs(path, OpenFlags::default(), "unix-excl")?,
+    };
     db.set_prepared_statement_cache_capacity(32);
-    let format: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    match usize::try_from(format) {
-        Ok(0) | Err(_) => return Err(StoreError::Damaged("it has no format number".into())),
-        Ok(known) if known > MIGRATIONS.len() => return Err(StoreError::TooNew(format)),
-        Ok(old) if old < MIGRATIONS.len() => migrate(&mut db, old)?,
-        Ok(_) => {}
-    }
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")?;
     Ok(db)
 }

@@ -7,6 +7,7 @@
 mod attributes;
 mod containment;
 mod environment;
+pub mod journal;
 mod output;
 mod owner;
 mod privilege;
@@ -25,10 +26,11 @@ pub(super) use protocol::{FromSupervisor, Lines, Mode, Order, ToSupervisor, fold
 
 use super::lease::Lease;
 use crate::api::Program;
-use crate::link::{Cause, End};
+use crate::link::{Cause, End, Step};
 use crate::model::GPU;
 use crate::process::{self, Label, LabelFile};
 use containment::Containment;
+use journal::JournalWriter;
 use privilege::Account;
 use spawn::{Prepared, StartError, Started};
 use task::Task;
@@ -48,19 +50,26 @@ pub fn serve(socket: UnixStream) -> io::Result<()> {
     process::withhold_inherited_files();
     let mut owner = Owner::new(socket, &[libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT])?;
     let mut supervisor = Supervisor::new()?;
+    let mut journal = JournalWriter::default();
     owner.send(&FromSupervisor::Ready);
     loop {
         match owner.take()? {
-            Some(ToSupervisor::Run(order)) => {
+            Some(ToSupervisor::Run(order, slot)) => {
+                let (run, slot) = (&order.launch.run, slot.as_ref());
                 let lease = match owner.exit_reason() {
                     Some(why) => Err(format!("its supervisor is exiting: {why}")),
-                    None => lease(&order),
+                    None => {
+                        lease(&order).and_then(|held| journal.write(slot, &Step::Started(run.clone())).map(|()| held))
+                    }
                 };
                 let outcome = match lease {
                     Ok(_held) => supervisor.run(&order, &mut owner)?,
                     Err(why) => Err(why),
                 };
-                let declined = |why| FromSupervisor::Declined(order.launch.run.clone(), why);
+                // If this fails, the result is still reported.
+                let _ = journal
+                    .write(slot, &outcome.clone().map_or_else(|why| Step::Declined(run.clone(), why), Step::Ended));
+                let declined = |why| FromSupervisor::Declined(run.clone(), why);
                 owner.send(&outcome.map_or_else(declined, FromSupervisor::Ended));
             }
             // Meant for a task that has just ended.

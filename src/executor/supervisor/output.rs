@@ -127,6 +127,11 @@ impl Streams {
         self.input_inode.or_else(|| fstat(rustix::stdio::stdin()).ok().map(|input| input.st_ino))
     }
 
+    /// Why some output was not logged, so far.
+    pub fn error(&self) -> Option<&String> {
+        self.error.as_ref()
+    }
+
     pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
         let feed = self.feed.iter().filter(|_| !self.unfed.is_empty()).map(|feed| PollFd::new(feed, PollFlags::OUT));
         self.captures.iter().map(|capture| PollFd::new(&capture.from, PollFlags::IN)).chain(feed)

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::journal::JournalSlot;
 use crate::channel;
 use crate::link::{End, Launch, Relay, Terms};
 use crate::model::Run;
@@ -32,8 +33,10 @@ pub enum Mode {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToSupervisor {
-    Run(Box<Order>),
+    Run(Box<Order>, Option<JournalSlot>),
     Stop,
+    /// The running task's new limit, from its start.
+    TimeLimit(std::time::Duration),
     Relay(Relay),
     /// The executor was told to shut down, for this reason.
     Shutdown(String),
@@ -49,6 +52,8 @@ pub enum FromSupervisor {
     Declined(Run, String),
     /// A relayed task has new output.
     Wrote,
+    /// Some of the running task's output could not be logged.
+    LogError(String),
     Fed,
 }
 

@@ -10,7 +10,7 @@ use super::containment::Containment;
 use super::output::Streams;
 use super::owner::Owner;
 use super::privilege::StartFailure;
-use super::protocol::{Order, ToSupervisor};
+use super::protocol::{FromSupervisor, Order, ToSupervisor};
 use super::spawn::Started;
 use crate::link::{Cause, End, Relay};
 use crate::process::{self, POLL_INTERVAL, Signal, Termination, tree};
@@ -53,6 +53,7 @@ pub struct Task<'a> {
     streams: Streams,
     start_failure: Option<StartFailure>,
     started: Instant,
+    time_limit: Option<Duration>,
     phase: Phase,
     /// How and when the main process ended.
     exit: Option<(WaitStatus, Instant)>,
@@ -72,6 +73,7 @@ impl<'a> Task<'a> {
             streams,
             start_failure: failure,
             started: at,
+            time_limit: order.launch.time_limit,
             phase: Phase::Running,
             exit: None,
             stopped_for: None,
@@ -83,10 +85,11 @@ impl<'a> Task<'a> {
     }
 
     pub fn supervise(mut self, owner: &mut Owner, containment: &mut Containment) -> io::Result<End> {
-        let deadline = self.order.launch.time_limit.and_then(|limit| self.started.checked_add(limit));
+        let mut has_reported_log_error = false;
         let mut next_poll = self.started;
         loop {
             let mut stop = self.read_messages(owner)?;
+            let deadline = self.time_limit.and_then(|limit| self.started.checked_add(limit));
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 stop.get_or_insert(Cause::TimeLimit);
             }
@@ -115,6 +118,10 @@ impl<'a> Task<'a> {
             for message in self.streams.pump(&ready, owner.buffer()) {
                 owner.send(&message);
             }
+            if let Some(error) = self.streams.error().filter(|_| !has_reported_log_error) {
+                owner.send(&FromSupervisor::LogError(error.clone()));
+                has_reported_log_error = true;
+            }
             if matches!(self.phase, Phase::Running) {
                 self.look(containment);
             }
@@ -132,6 +139,7 @@ impl<'a> Task<'a> {
         while let Some(message) = owner.take()? {
             match message {
                 ToSupervisor::Stop => stop = Some(Cause::Stopped),
+                ToSupervisor::TimeLimit(limit) => self.time_limit = Some(limit),
                 ToSupervisor::Relay(Relay::Signal(number)) => {
                     // The main process is not reaped yet, so its pid is still its own.
                     if let (Some(signal), None) = (Signal::from_named_raw(number), self.exit) {
@@ -144,7 +152,7 @@ impl<'a> Task<'a> {
                         owner.send(&answer);
                     }
                 }
-                ToSupervisor::Run(_) | ToSupervisor::Shutdown(_) | ToSupervisor::Connect => {}
+                ToSupervisor::Run(..) | ToSupervisor::Shutdown(_) | ToSupervisor::Connect => {}
             }
         }
         Ok(stop)

@@ -11,7 +11,7 @@ use queue::Entry;
 pub use queue::{Queue, QueueKey, Rank};
 
 use super::reason::{Reason, Refusal};
-use crate::model::{Counts, Indices, JobId, TaskSelector, TaskState, Time};
+use crate::model::{Counts, Indices, JobId, TaskId, TaskSelector, TaskState, Time};
 use crate::record::{Changes, GpuTime, JobHistory, Meta, Outcome};
 
 pub struct Jobs {
@@ -177,6 +177,12 @@ impl Jobs {
             }
         }
         doomed
+    }
+
+    /// Why the log of an attempt whose end is not stored yet is incomplete.
+    pub fn unstored_log_error(&self, task: TaskId) -> Option<String> {
+        let own = |outcome: &&Outcome| outcome.job == task.job && outcome.indices.contains(task.index);
+        self.unstored_outcomes.iter().filter(own).find_map(|outcome| outcome.attempt.as_ref()?.log_error.clone())
     }
 
     pub fn has_unstored(&self) -> bool {

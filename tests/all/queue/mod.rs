@@ -2,12 +2,15 @@
 
 mod crashes;
 mod executors;
+mod full_disk;
 mod inheritance;
 mod leases;
 mod life;
 mod limits;
 mod processes;
 mod run;
+mod small_disk;
+mod soak;
 mod starter;
 mod state;
 mod stopping;

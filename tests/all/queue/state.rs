@@ -136,6 +136,33 @@ fn a_store_from_a_later_version_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_deleted_socket_comes_back() {
+    let deck = Deck::started(1, "");
+    let core = deck.core_pid();
+    for _ in 0..2 {
+        fs::remove_file(deck.home.join("core.sock")).unwrap();
+        eventually("an answer", || (deck.sh("core status").code == 0).then_some(()));
+    }
+    assert_eq!(deck.core_pid(), core);
+}
+
+#[test]
+fn the_core_of_a_wiped_home_ends_its_tasks_and_leaves_the_next_core_alone() {
+    let card =
+        format!("worker.resource.gpu.addresses = \"GPU-{:08x}-0000-0000-0000-000000000000\"", std::process::id());
+    let deck = Deck::new(&card);
+    deck.submit("", "echo $$ > first; exec sleep 600");
+    let (first, old_core) = (deck.pids("first", 1)[0], deck.core_pid());
+    fs::rename(&deck.home, deck.dir().join("wiped")).unwrap();
+    fs::create_dir(&deck.home).unwrap();
+    deck.write("home/config.toml", card);
+    deck.submit("--wait", &format!("! kill -0 {first}"));
+    let new_core = deck.core_pid();
+    eventually("the old core's end", || (!crate::harness::is_alive(old_core)).then_some(()));
+    assert_eq!(deck.core_pid(), new_core);
+}
+
+#[test]
 fn a_core_on_a_copy_of_a_store_leaves_the_originals_executors_alone() {
     let (deck, copy) = (Deck::started(1, ""), Deck::new(""));
     deck.submit("", &gate("go"));
