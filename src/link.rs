@@ -44,6 +44,8 @@ pub enum Cause {
     #[serde(rename = "Signal")] Signal(String),
     #[serde(rename = "NotStarted")] NotStarted(String),
     #[serde(rename = "TimeLimit")] TimeLimit,
+    /// The kernel killed one of its processes at its limit on memory. The peak is in bytes.
+    #[serde(rename = "OutOfMemory")] OutOfMemory { #[serde(rename = "peak")] peak: Option<u64> },
     /// The core asked for it.
     #[serde(rename = "Stopped")] Stopped,
     /// Its executor went down under it.

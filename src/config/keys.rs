@@ -55,6 +55,17 @@ fn ratio(text: &str) -> Result<String, String> {
         .ok_or_else(|| format!("{text:?} is not a number above 0 and at most 1"))
 }
 
+fn card_size(text: &str) -> Result<String, String> {
+    match crate::model::size::parse(text) {
+        Ok(1..) => Ok(text.to_ascii_uppercase()),
+        _ => Err(format!("{text:?} is not a size; write 80G")),
+    }
+}
+
+fn card_model(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("a model's name is empty".into()) } else { Ok(text.into()) }
+}
+
 fn host(text: &str) -> Result<String, String> {
     let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
     let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
@@ -78,6 +89,8 @@ const KEYS: &[Key] = &[
     Key::unset("worker.resource.NAME.addresses", Kind::Addresses, "0,1,2,3", "A host's addresses, declared by hand in place of discovery."),
     Key::unset("worker.resource.NAME.discoveryScript", Kind::Path, "/opt/find-gpus.sh", "A script that prints a host's addresses. GPUs are found without one."),
     Key::unset("worker.resource.NAME.vendor", Kind::Text, "nvidia.com", "`amd.com` or `nvidia.com` says whose GPUs these are, where the host doesn't show it."),
+    Key::unset("worker.resource.gpu.memory", Kind::List(card_size), "80G", "The GPUs' size, where no driver gives it: one value, or one for each address."),
+    Key::unset("worker.resource.gpu.model", Kind::List(card_model), "A100", "The GPUs' model, in the same way."),
     Key::unset("worker.resourcesFile", Kind::Path, "/etc/gpudeck/resources.json", "A Spark resources file with a host's addresses."),
     Key::unset("worker.cores", Kind::Cores, "16", "The cores that a host offers. Unset: all that gpudeck may use."),
     Key::unset("driver.resource.NAME.amount", Kind::Devices, "1", "How many addresses the driver keeps. They are never handed out."),

@@ -32,6 +32,8 @@ pub enum Kind {
     Cores,
     /// A TOML array, or a list with commas.
     Addresses,
+    /// One item, a TOML array or a list with commas. The function checks and normalises each item.
+    List(fn(&str) -> Result<String, String>),
 }
 
 impl Kind {
@@ -42,7 +44,7 @@ impl Kind {
             (Written::List(items), _) if items.iter().any(String::is_empty) => {
                 return Err("each item of a list must be text or a number, and not empty".into());
             }
-            (Written::List(items), Self::Addresses) => items.join(","),
+            (Written::List(items), Self::Addresses | Self::List(_)) => items.join(","),
             (Written::List(items), Self::Words) => quoted(items)?,
             (Written::List(_), _) => return Err("it takes one value, not a list".into()),
         };
@@ -62,6 +64,10 @@ impl Kind {
         match self {
             Self::Text => Ok(text.into()),
             Self::Checked(check) => check(text),
+            Self::List(check) => {
+                let items: Result<Vec<String>, String> = text.split(',').map(|item| check(item.trim())).collect();
+                Ok(items?.join(","))
+            }
             Self::Path => absolute(text, folder),
             Self::Words => quoted(&shlex::split(text).ok_or_else(|| format!("{text:?} has an unclosed quote"))?),
             Self::Flag => Self::Choice(&["true", "false"]).spell(text, folder),

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use super::{Quantity, Values, kind};
 use crate::model::check::{Component, Findings};
-use crate::model::{Address, Amount, Cores};
+use crate::model::{Address, Amount, Cores, GPU, Reading, size};
+
+const GPU_MEMORY: &str = "worker.resource.gpu.memory";
+const GPU_MODEL: &str = "worker.resource.gpu.model";
 
 /// The keys of the worker, the driver, the executor or the task. Each map is by resource name.
 #[derive(Clone, Debug, Default)]
@@ -72,11 +75,19 @@ pub struct ResourceSettings {
     pub task: Part,
     /// How long a script or the GPU driver may take.
     pub timeout: Duration,
+    /// The GPUs' sizes in bytes, as declared: none, one for all, or one for each.
+    pub gpu_memory: Vec<u64>,
+    pub gpu_models: Vec<String>,
 }
 
 impl ResourceSettings {
     pub(super) fn read(values: &Values, findings: &mut Findings) -> Self {
-        Self {
+        let list = |key: &str| -> Vec<String> {
+            values.get::<String>(key).map_or(Vec::new(), |text| text.split(',').map(Into::into).collect())
+        };
+        let settings = Self {
+            gpu_memory: list(GPU_MEMORY).iter().flat_map(|text| size::parse(text)).collect(),
+            gpu_models: list(GPU_MODEL),
             worker: Part { cores: values.get("worker.cores"), ..Part::declared(values, Component::Worker, findings) },
             driver: Part::declared(values, Component::Driver, findings),
             executor: Part { cores: values.get("executor.cores"), ..Part::supplied(values, Component::Executor) },
@@ -86,7 +97,29 @@ impl ResourceSettings {
                 ..Part::default()
             },
             timeout: values.span("discovery.timeout").unwrap_or_default(),
+        };
+        for (key, count) in [(GPU_MEMORY, settings.gpu_memory.len()), (GPU_MODEL, settings.gpu_models.len())] {
+            if let Some(gpus) =
+                settings.worker.addresses.get(GPU).map(Vec::len).filter(|&gpus| count > 1 && count != gpus)
+            {
+                let why = format!("{key} has {count} values, and worker.resource.gpu.addresses has {gpus}");
+                findings.refuse("setting-invalid", format!("{why}; give one value, or one for each address"));
+            }
         }
+        settings
+    }
+
+    /// What is declared of a GPU, if anything. A list goes by the declared addresses, or else by the cards' indices.
+    pub fn declared_reading(&self, gpu: &Address) -> Option<Reading> {
+        fn pick<T: Clone>(list: &[T], place: Option<usize>) -> Option<T> {
+            list.get(if list.len() == 1 { 0 } else { place? }).cloned()
+        }
+        let place = match self.worker.addresses.get(GPU) {
+            Some(addresses) => addresses.iter().position(|address| address == gpu),
+            None => gpu.0.parse().ok(),
+        };
+        let (memory_total, model) = (pick(&self.gpu_memory, place), pick(&self.gpu_models, place));
+        (memory_total.is_some() || model.is_some()).then(|| Reading { memory_total, model, ..Reading::default() })
     }
 
     pub fn of(&self, component: Component) -> &Part {

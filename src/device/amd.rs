@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::card::{Card, Sensor, may_open, numbered};
+use crate::model::visibility::DeviceNode;
 use crate::model::{Address, DeviceProcess, Reading};
 
 struct Files {
@@ -34,18 +35,20 @@ pub fn list_cards(root: &Path) -> Vec<Card> {
         };
         // A node with no SIMD units is a CPU.
         property("simd_count")?;
-        let render = format!("renderD{}", property("drm_render_minor")?);
+        let minor = u32::try_from(property("drm_render_minor")?).ok()?;
+        let render = format!("renderD{minor}");
         let files = Files {
             device: root.join("sys/class/drm").join(&render).join("device"),
             processes: kfd.join("proc"),
             id: number(node.join("gpu_id")),
         };
         may_open(&root.join("dev/dri").join(render))
-            .then(|| (property("unique_id").map(|id| format!("GPU-{id:016x}")), files))
+            .then(|| (property("unique_id").map(|id| format!("GPU-{id:016x}")), minor, files))
     });
-    let card = |(index, (uuid, files)): (usize, _)| Card {
+    let card = |(index, (uuid, minor, files)): (usize, _)| Card {
         address: Address(index.to_string()),
         uuid,
+        node: Some(DeviceNode { minor, index: Some(index as u32) }),
         sensor: Arc::<Files>::new(files),
     };
     nodes.enumerate().map(card).collect()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustix::fs::Access;
 
+use crate::model::visibility::DeviceNode;
 use crate::model::{Address, DeviceProcess, Reading};
 
 /// Any call may hang for as long as the driver does.
@@ -19,6 +20,7 @@ pub trait Sensor: Send + Sync {
 pub struct Card {
     pub address: Address,
     pub uuid: Option<String>,
+    pub node: Option<DeviceNode>,
     pub sensor: Arc<dyn Sensor>,
 }
 

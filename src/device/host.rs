@@ -9,7 +9,7 @@ use super::card::{self, Card, may_open, numbered};
 use super::{amd, nvidia};
 use crate::config::{self, ResourceSettings};
 use crate::model::check::Findings;
-use crate::model::visibility::{CUDA, HIP, ROCR, Vendor, Visibility};
+use crate::model::visibility::{CUDA, DeviceNode, HIP, ROCR, Vendor, Visibility};
 use crate::model::{Address, Cores, GPU};
 
 /// How long the driver is waited for when the addresses are known without it.
@@ -28,8 +28,8 @@ pub struct Host {
     timeout: Duration,
     /// The vendor that the settings name.
     vendor: Option<Vendor>,
-    /// How many `/dev/nvidiaN` this process may open.
-    nodes: usize,
+    /// The N of each `/dev/nvidiaN` that this process may open.
+    nodes: Vec<u32>,
     /// The settings list the GPUs, which may then be pretend ones.
     is_declared: bool,
     amd: Vec<Card>,
@@ -48,7 +48,9 @@ pub fn cores() -> Cores {
 /// Whether the host shows any GPU, whatever this process's variables say.
 pub fn has_gpus() -> bool {
     let host = Host::new(&ResourceSettings::default());
-    host.nodes > 0 || !host.amd.is_empty() || host.listed(SHORT_TIMEOUT).is_some_and(|found| !found.cards.is_empty())
+    !host.nodes.is_empty()
+        || !host.amd.is_empty()
+        || host.listed(SHORT_TIMEOUT).is_some_and(|found| !found.cards.is_empty())
 }
 
 /// The devices that a value of `CUDA_VISIBLE_DEVICES` leaves visible.
@@ -67,7 +69,10 @@ impl Host {
         Self {
             timeout: settings.timeout,
             vendor: named.map(|name| if name.to_lowercase().starts_with("amd") { Vendor::Amd } else { Vendor::Nvidia }),
-            nodes: numbered(&root.join("dev"), "nvidia").iter().filter(|(_, node)| may_open(node)).count(),
+            nodes: numbered(&root.join("dev"), "nvidia")
+                .into_iter()
+                .filter_map(|(minor, node)| may_open(&node).then_some(minor))
+                .collect(),
             is_declared: settings.worker.addresses.contains_key(GPU),
             amd: amd::list_cards(&root),
             nvidia: OnceCell::new(),
@@ -93,7 +98,8 @@ impl Host {
         let is_set = |name| std::env::var_os(name).is_some();
         let hinted = !self.amd.is_empty() || (!is_set(CUDA) && (is_set(ROCR) || is_set(HIP)));
         let nvidia = || {
-            self.nodes > 0 || self.listed(self.timeout.min(SHORT_TIMEOUT)).is_some_and(|found| !found.cards.is_empty())
+            !self.nodes.is_empty()
+                || self.listed(self.timeout.min(SHORT_TIMEOUT)).is_some_and(|found| !found.cards.is_empty())
         };
         self.vendor.unwrap_or_else(|| if hinted && !nvidia() { Vendor::Amd } else { Vendor::Nvidia })
     }
@@ -118,7 +124,20 @@ impl Host {
         // An inherited list is in CUDA's own numbers already.
         let mut uuids = if renumbered && self.granted().is_none() { self.uuids(addresses) } else { BTreeMap::new() };
         uuids.retain(|address, uuid| !uuid.starts_with(&address.0));
-        Visibility { vendor, uuids, cards: self.lease_names(addresses) }
+        let nodes = addresses.iter().filter_map(|address| Some((address.clone(), self.node(address)?))).collect();
+        Visibility { vendor, uuids, cards: self.lease_names(addresses), nodes }
+    }
+
+    /// What the driver says, or else `/dev`. A pretend address N stands for the vendor's Nth minor number.
+    fn node(&self, address: &Address) -> Option<DeviceNode> {
+        if let Some(node) = card::named(self.cards(), address).and_then(|card| card.node) {
+            return Some(node);
+        }
+        let (vendor, index) = (self.vendor(), address.0.parse::<u32>().ok()?);
+        Some(match self.nodes.get(index as usize).filter(|_| vendor == Vendor::Nvidia) {
+            Some(&minor) => DeviceNode { minor, index: Some(index) },
+            None => DeviceNode { minor: vendor.device_numbers().1.nth(index as usize)?, index: None },
+        })
     }
 
     /// A plain address that was declared by hand has none. A pretend machine's cards are apart from the real host's.
@@ -174,12 +193,15 @@ impl Host {
             Ok(None) => "NVIDIA's library libnvidia-ml.so.1 is not installed".into(),
             Err(cause) => format!("NVIDIA's library failed: {cause}"),
         };
-        if self.nodes == 0 {
+        if self.nodes.is_empty() {
             let source = format!("this host ({cause}; no /dev/nvidiaN or AMD device can be opened)");
             return supply(&[], &source);
         }
         findings.warn(format!("{cause}; the GPUs were counted in /dev, and have no telemetry"));
         // The N of /dev/nvidiaN is a minor number. CUDA counts the cards that it can open from 0.
-        Supply { addresses: (0..self.nodes).map(|index| Address(index.to_string())).collect(), source: "/dev".into() }
+        Supply {
+            addresses: (0..self.nodes.len()).map(|index| Address(index.to_string())).collect(),
+            source: "/dev".into(),
+        }
     }
 }

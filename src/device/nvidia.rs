@@ -9,6 +9,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use super::card::{Card, Sensor};
 use crate::model::text::with_causes;
+use crate::model::visibility::DeviceNode;
 use crate::model::{Address, DeviceProcess, Reading};
 
 /// What the driver lists.
@@ -42,12 +43,15 @@ pub fn list_cards() -> Result<Option<CardList>, String> {
     };
     let mut found = CardList { cards: Vec::new(), renumbered: false, warnings: Vec::new() };
     for index in 0..nvml.device_count().map_err(|error| error.to_string())? {
+        let device = nvml.device_by_index(index);
+        let minor = device.as_ref().ok().and_then(|device| device.minor_number().ok());
         let card = |address: String, uuid, instance| Card {
             address: Address(address),
             uuid,
+            node: minor.map(|minor| DeviceNode { minor, index: Some(index) }),
             sensor: Arc::new(NvmlCard { nvml, index, instance }),
         };
-        match nvml.device_by_index(index) {
+        match device {
             Ok(device) if device.mig_mode().is_ok_and(|mode| mode.current == 1) => {
                 let slots = 0..device.mig_device_count().unwrap_or(0);
                 let instances =

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::card::{self, Card};
 use super::{amd, nvidia};
+use crate::config::Config;
 use crate::model::visibility::{Vendor, Visibility};
 use crate::model::{Address, DeviceProcess, Reading};
 
@@ -40,16 +41,18 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// `owner` gives the task that a process belongs to. With no driver, `report` is called once, with no readings.
+    /// `owner` gives the task that a process belongs to. With no driver, `report` is called once, with what the settings declare.
     pub fn start(
         addresses: Vec<Address>,
         visibility: &Visibility,
-        every: Duration,
+        config: &Config,
         owner: impl Fn(u32) -> Option<String> + Send + 'static,
         report: impl Fn(BTreeMap<Address, Reading>) + Send + 'static,
     ) -> Self {
         let (alive, dropped) = mpsc::channel();
-        let vendor = visibility.vendor;
+        let (vendor, every) = (visibility.vendor, config.telemetry_interval);
+        let declared: BTreeMap<Address, Reading> =
+            addresses.iter().filter_map(|gpu| Some((gpu.clone(), config.resources.declared_reading(gpu)?))).collect();
         let sample = move || {
             let cards = match vendor {
                 Vendor::Nvidia => nvidia::list_cards().ok().flatten().map(|found| found.cards).unwrap_or_default(),
@@ -61,9 +64,15 @@ impl Telemetry {
                 let started = Instant::now();
                 samplers.iter_mut().for_each(|(sampler, _)| sampler.ask());
                 let deadline = started + every.max(READ_TIMEOUT);
-                let readings =
-                    samplers.iter_mut().map(|(sampler, address)| (address.clone(), sampler.collect(deadline, &owner)));
-                let readings = readings.collect();
+                let mut readings = declared.clone();
+                for (sampler, address) in &mut samplers {
+                    let mut reading = sampler.collect(deadline, &owner);
+                    if let Some(declared) = readings.remove(address) {
+                        reading.model = reading.model.or(declared.model);
+                        reading.memory_total = reading.memory_total.or(declared.memory_total);
+                    }
+                    readings.insert(address.clone(), reading);
+                }
                 if dropped.try_recv() != Err(TryRecvError::Empty) {
                     return;
                 }
@@ -182,7 +191,7 @@ mod tests {
 
     fn sampler() -> (Sampler, Sender<Vec<u32>>) {
         let (lists, listed) = mpsc::channel();
-        let card = Card { address: "0".into(), uuid: None, sensor: Arc::new(Scripted(Mutex::new(listed))) };
+        let card = Card { address: "0".into(), uuid: None, node: None, sensor: Arc::new(Scripted(Mutex::new(listed))) };
         (Sampler::new(card).unwrap(), lists)
     }
 

@@ -41,7 +41,7 @@ struct RemoteHost {
     started: Instant,
     /// From before it registered.
     readings: BTreeMap<Address, Reading>,
-    telemetry_interval: Duration,
+    config: Config,
     telemetry: Option<Telemetry>,
 }
 
@@ -117,22 +117,13 @@ impl Setup {
         let _sampling = Telemetry::start(
             gpus,
             &found.visibility,
-            config.telemetry_interval,
+            &config,
             |_| None,
             move |first| _ = report.send(sharing.filter(first)),
         );
         let readings = tokio::time::timeout(FIRST_READING, reports.recv()).await.ok().flatten().unwrap_or_default();
         let id = flags.request;
-        let host = RemoteHost {
-            flags,
-            found,
-            sharing,
-            logs,
-            started,
-            readings,
-            telemetry_interval: config.telemetry_interval,
-            telemetry: None,
-        };
+        let host = RemoteHost { flags, found, sharing, logs, started, readings, config, telemetry: None };
         Self::new(client, id, Place::Remote(host.into()))
     }
 
@@ -210,7 +201,7 @@ impl Setup {
         host.telemetry = Some(Telemetry::start(
             gpus,
             &host.found.visibility,
-            host.telemetry_interval,
+            &host.config,
             move |pid| process::task_of(pid, &prefix),
             move |readings| _ = reports.send(FromExecutor::Readings(sharing.filter(readings))),
         ));

@@ -14,7 +14,7 @@ use super::supervisor::{FromSupervisor, Mode, Order, ToSupervisor};
 use crate::channel::{self, Outbox};
 use crate::link::{Cause, End, Launch, Step, Terms};
 use crate::model::{JobId, Run, TaskId};
-use crate::process::{self, GUARD, Termination, cgroup, tree};
+use crate::process::{self, DeviceFilter, GUARD, Termination, cgroup, tree};
 
 /// How long a supervisor with no task is kept.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -108,6 +108,9 @@ impl Supervisors {
         let Settings { terms, mode, state } = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
         if launch.user.is_some() && !std::mem::replace(&mut self.is_shared, true) {
             process::protect_from_oom_killer();
+            if !DeviceFilter::is_possible() {
+                tracing::warn!("no cgroup can be made here, so a task can open other tasks' GPUs");
+            }
         }
         // The supervisor that has just finished is still warm in the CPU's caches.
         let idle = self.slots.iter().filter(|(_, slot)| slot.run.is_none()).max_by_key(|(_, slot)| slot.since);

@@ -22,6 +22,7 @@ pub enum ReasonCode {
     #[serde(rename = "signal")] Signal,
     #[serde(rename = "not-started")] NotStarted,
     #[serde(rename = "time-limit")] TimeLimit,
+    #[serde(rename = "out-of-memory")] OutOfMemory,
     #[serde(rename = "cancelled")] Cancelled,
     #[serde(rename = "retried")] Retried,
     #[serde(rename = "dependency-failed")] DependencyFailed,

@@ -24,6 +24,12 @@ pub fn brief(bytes: u64) -> String {
     format!("{}{letter}", number.strip_suffix(".0").unwrap_or(&number))
 }
 
+/// The words for a task that the kernel killed at its limit.
+pub fn exceeded(limit: u64, peak: Option<u64>) -> String {
+    let peak = peak.map(|peak| format!(", with a peak of {}", brief(peak))).unwrap_or_default();
+    format!("out of memory: killed at its limit of {}{peak}; raise --mem", brief(limit))
+}
+
 /// For serde, which leaves out a size that was not given.
 pub fn is_zero(bytes: &u64) -> bool {
     *bytes == 0

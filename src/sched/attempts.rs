@@ -177,6 +177,9 @@ impl Attempts<'_> {
             Cause::Signal(name) => (TaskState::Failed, Some(Reason::Signal(name))),
             Cause::NotStarted(why) => (TaskState::Failed, Some(Reason::NotStarted(why))),
             Cause::TimeLimit => (TaskState::Failed, running.class.time_limit.map(Reason::TimeLimit)),
+            Cause::OutOfMemory { peak } => {
+                (TaskState::Failed, Some(Reason::OutOfMemory { limit: running.class.needs.memory, peak }))
+            }
             Cause::Stopped => (TaskState::Cancelled, Some(Reason::Cancelled)),
             Cause::Abandoned(why) => (TaskState::Lost, Some(Reason::ExecutorLost(running.assignment.executor, why))),
         };

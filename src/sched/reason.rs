@@ -142,6 +142,8 @@ pub enum Reason {
     NotStarted(String),
     #[error("over its time limit of {}", brief(*.0))]
     TimeLimit(Duration),
+    #[error("{}", crate::model::size::exceeded(*limit, *peak))]
+    OutOfMemory { limit: u64, peak: Option<u64> },
     #[error("cancelled by the operator")]
     Cancelled,
     #[error("retried by the operator")]
@@ -194,6 +196,7 @@ impl Reason {
             Signal(_) => ReasonCode::Signal,
             NotStarted(_) => ReasonCode::NotStarted,
             TimeLimit(_) => ReasonCode::TimeLimit,
+            OutOfMemory { .. } => ReasonCode::OutOfMemory,
             Cancelled | StartedAsCancelled => ReasonCode::Cancelled,
             Retried => ReasonCode::Retried,
             DependencyFailed(_) => ReasonCode::DependencyFailed,

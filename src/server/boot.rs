@@ -220,7 +220,7 @@ fn sample(survey: &Survey, config: &Config, prefix: &str, handle: &Handle) -> Te
         late.post(|driver| driver.core().handle(Event::NoReadings));
     });
     let owner = move |pid: u32| process::task_of(pid, &prefix);
-    Telemetry::start(gpus, &survey.visibility, config.telemetry_interval, owner, move |all| {
+    Telemetry::start(gpus, &survey.visibility, config, owner, move |all| {
         reporter.post(|driver| driver.core().handle(Event::Readings(None, all)))
     })
 }

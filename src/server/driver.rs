@@ -16,6 +16,7 @@ use crate::channel::Outbox;
 use crate::config::{Config, Home};
 use crate::core::{Core, Output, Peer, Spooled};
 use crate::executor::read_result_spool;
+use crate::executor::run_client::Confinement;
 use crate::executor::supervisor::journal;
 use crate::link::{ToExecutor, ToRunClient};
 use crate::model::{Code, Error, JobId, ProcessId, Severity};
@@ -215,8 +216,16 @@ impl Driver {
                 }
             }
             Output::ToClient(peer, message) => {
-                if let Some(Recipient::Client(link)) = self.recipients.get(&peer) {
-                    link.send(message);
+                let Some(Recipient::Client(link)) = self.recipients.get(&peer) else { return };
+                let shared_job = match &message {
+                    ToRunClient::Granted { launch, .. } if launch.user.is_some() => {
+                        self.core.scheduler().jobs().get(launch.run.task.job)
+                    }
+                    _ => None,
+                };
+                match shared_job.and_then(|job| job.record().run_client.clone()) {
+                    Some(supervisor) => drop(tokio::spawn(grant_confined(supervisor, message, link.clone()))),
+                    None => link.send(message),
                 }
             }
             Output::Reply(peer, reply) => {
@@ -296,10 +305,28 @@ impl Driver {
     }
 }
 
-async fn watch_client(job: JobId, supervisor: ProcessId, name: String, setup: Arc<Setup>, handle: Handle) {
-    while process::is_alive(&supervisor) {
-        tokio::time::sleep(process::POLL_INTERVAL * 2).await;
+async fn wait_for_exit(process: &ProcessId, interval: Duration) {
+    while process::is_alive(process) {
+        tokio::time::sleep(interval).await;
     }
+}
+
+/// Sends a shared core's `Granted` once the `run` is confined to what it was granted.
+async fn grant_confined(supervisor: ProcessId, mut granted: ToRunClient, link: Outbox<ToRunClient>) {
+    let confined = supervisor.clone();
+    let confine = move || {
+        let ToRunClient::Granted { launch, terms, .. } = &mut granted else { return None };
+        let confinement = Confinement::impose(&confined, launch, terms);
+        let refusal = |error| ToRunClient::Refused(Error::failed(format!("the task can't be isolated: {error}")));
+        link.send(confinement.as_ref().map_or_else(refusal, |_| granted));
+        confinement.ok()
+    };
+    let _confinement = tokio::task::spawn_blocking(confine).await;
+    wait_for_exit(&supervisor, Duration::from_secs(1)).await;
+}
+
+async fn watch_client(job: JobId, supervisor: ProcessId, name: String, setup: Arc<Setup>, handle: Handle) {
+    wait_for_exit(&supervisor, process::POLL_INTERVAL * 2).await;
     tokio::task::spawn_blocking(move || {
         process::sweep(&name, setup.config.kill_grace);
         let spooled = read_result_spool(&setup.home.result_spool(&name));

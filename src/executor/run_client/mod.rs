@@ -5,6 +5,7 @@
 //! the command would have alone. This process passes signals on, and relays the input and output of a command that
 //! runs on another host.
 
+mod confinement;
 mod nested;
 mod relay;
 mod session;
@@ -23,6 +24,7 @@ use crate::link::{Input, Relay};
 use crate::model::{Error, TaskId};
 use crate::process::signals::{self, Caught};
 use crate::source::core::Client;
+pub use confinement::Confinement;
 use relay::RemoteCommand;
 pub use session::Finish;
 use session::Report;

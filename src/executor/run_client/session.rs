@@ -91,6 +91,7 @@ fn finish(end: End, verdict: Option<String>) -> Finish {
         Cause::Exit | Cause::Signal(_) => None,
         Cause::NotStarted(why) => Some(why),
         Cause::TimeLimit => verdict.or(Some("over its time limit".into())),
+        Cause::OutOfMemory { .. } => verdict.or(Some("out of memory".into())),
         Cause::Stopped | Cause::Abandoned(_) => verdict.or(Some("stopped".into())),
     };
     Finish { code: end.code, reason }

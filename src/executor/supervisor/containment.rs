@@ -1,10 +1,12 @@
-//! Keeping a supervisor's tasks findable after the supervisor itself is killed.
+//! Keeping a supervisor's tasks findable after the supervisor itself is killed, and within their GPUs and memory.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use super::protocol::{Mode, Order};
+use crate::model::GPU;
 use crate::process::cgroup::Cgroup;
-use crate::process::{self, tree};
+use crate::process::{self, DeviceFilter, MemoryLimit, tree};
 
 pub enum Containment {
     Unused,
@@ -13,11 +15,35 @@ pub enum Containment {
         holder: String,
     },
     Cgroup(#[expect(dead_code, reason = "kept until it is to be removed")] Cgroup),
+    /// In a cgroup that also keeps each task to its own GPUs.
+    Isolated(DeviceFilter),
     /// By a mark in the processes' limits.
     Marked,
 }
 
 impl Containment {
+    /// Keeps a shared core's task to its own GPUs, where that can be done, and renames them in the order to suit.
+    pub fn isolate(&mut self, order: &mut Order) -> io::Result<()> {
+        if matches!(self, Self::Unused)
+            && order.launch.user.is_some()
+            && rustix::process::geteuid().is_root()
+            && let Some(filter) = DeviceFilter::around(&order.terms.holder, std::process::id() as i32)
+        {
+            *self = Self::Isolated(filter);
+        }
+        let Self::Isolated(filter) = self else { return Ok(()) };
+        filter.allow_only(order.launch.run.addresses.get(GPU).map_or(&[], Vec::as_slice), &mut order.terms.visibility)
+    }
+
+    /// The cgroup that the task's first process is to join, if it needs one.
+    pub fn limit_memory(&self, order: &Order) -> io::Result<Option<MemoryLimit>> {
+        let limit = MemoryLimit::create(&order.terms.holder, std::process::id() as i32, order.launch.needs.memory)?;
+        if let (Self::Isolated(filter), Some(limit)) = (self, &limit) {
+            filter.extend_to(limit)?;
+        }
+        Ok(limit)
+    }
+
     /// An executor's supervisor contains itself, once, and each task is then born contained.
     pub fn before_start(&mut self, order: &Order) {
         let holder = &order.terms.holder;

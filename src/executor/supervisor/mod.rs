@@ -28,7 +28,7 @@ use super::lease::Lease;
 use crate::api::Program;
 use crate::link::{Cause, End, Step};
 use crate::model::GPU;
-use crate::process::{self, Label, LabelFile};
+use crate::process::{self, Label, LabelFile, MemoryLimit};
 use containment::Containment;
 use journal::JournalWriter;
 use privilege::Account;
@@ -54,14 +54,13 @@ pub fn serve(socket: UnixStream) -> io::Result<()> {
     owner.send(&FromSupervisor::Ready);
     loop {
         match owner.take()? {
-            Some(ToSupervisor::Run(order, slot)) => {
-                let (run, slot) = (&order.launch.run, slot.as_ref());
+            Some(ToSupervisor::Run(mut order, slot)) => {
                 let lease = match owner.exit_reason() {
                     Some(why) => Err(format!("its supervisor is exiting: {why}")),
-                    None => {
-                        lease(&order).and_then(|held| journal.write(slot, &Step::Started(run.clone())).map(|()| held))
-                    }
+                    None => supervisor.isolate(&mut order).and_then(|()| lease(&order)),
                 };
+                let (run, slot) = (&order.launch.run, slot.as_ref());
+                let lease = lease.and_then(|held| journal.write(slot, &Step::Started(run.clone())).map(|()| held));
                 let outcome = match lease {
                     Ok(_held) => supervisor.run(&order, &mut owner)?,
                     Err(why) => Err(why),
@@ -96,6 +95,10 @@ impl Supervisor {
         self.prepared = Some(Prepared::attached(program));
     }
 
+    fn isolate(&mut self, order: &mut Order) -> Result<(), String> {
+        self.containment.isolate(order).map_err(|error| format!("a task's GPUs can't be isolated: {error}"))
+    }
+
     /// Runs a task to its end. The inner error says why it could not be started, through no fault of its own.
     pub fn run(&mut self, order: &Order, owner: &mut Owner) -> io::Result<Result<End, String>> {
         match self.start(order) {
@@ -125,14 +128,22 @@ impl Supervisor {
         };
         // With no label, the task's use of its GPUs shows as an outside process's.
         let _ = self.label.write(&label);
+        let limit_memory = || {
+            let unlimited = |error| StartError::Executor(format!("a task's memory can't be limited: {error}"));
+            self.containment.limit_memory(order).map_err(unlimited)
+        };
         match (&launch.user, &order.mode) {
+            (Some(_), Mode::Attached { .. }) => {
+                let memory = (launch.needs.memory > 0).then(|| MemoryLimit::imposed(&terms.holder)).flatten();
+                Ok(Started { memory, ..spawn::start(order, &mut self.prepared, None)? })
+            }
             (Some(user), Mode::Logged { .. }) if privilege::must_switch_to(user).map_err(StartError::Executor)? => {
                 let job = launch.run.task.job;
                 let known = self.account.take().filter(|account| account.is_current_for(user, job));
                 let account = known.map_or_else(|| Account::look_up(user, job), Ok).map_err(spawn::unfit)?;
-                spawn::start_as(self.account.insert(account), order, &label)
+                spawn::start_as(self.account.insert(account), order, &label, limit_memory()?)
             }
-            _ => spawn::start(order, &mut self.prepared),
+            _ => spawn::start(order, &mut self.prepared, limit_memory()?),
         }
     }
 }

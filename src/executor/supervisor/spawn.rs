@@ -24,7 +24,7 @@ use super::protocol::{Mode, Order};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::executor::allocation;
 use crate::model::{Address, GPU};
-use crate::process::{GUARD, HOLDER, Label, LabelFile, TASK};
+use crate::process::{GUARD, HOLDER, Label, LabelFile, MemoryLimit, TASK};
 
 /// The exit codes that a shell gives.
 const NOT_FOUND: i32 = 127;
@@ -50,6 +50,7 @@ pub struct Started {
     pub streams: Streams,
     /// Set where the process may yet fail to start the command.
     pub failure: Option<StartFailure>,
+    pub memory: Option<MemoryLimit>,
     pub at: Instant,
 }
 
@@ -135,7 +136,7 @@ impl Prepared {
 }
 
 /// Starts a task as this process's own user. `last` is the program that was prepared last.
-pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<Started, StartError> {
+pub fn start(order: &Order, last: &mut Option<Prepared>, memory: Option<MemoryLimit>) -> Result<Started, StartError> {
     let at = Instant::now();
     let same =
         last.take().filter(|last| last.text.as_ref().is_none_or(|text| text.get() == order.launch.program.get()));
@@ -148,13 +149,21 @@ pub fn start(order: &Order, last: &mut Option<Prepared>) -> Result<Started, Star
             // A group of its own, so that a script's `kill 0` reaches only the task.
             Mode::Logged { .. } => command.process_group(0),
         };
+        if let Some(limit) = &memory {
+            limit.apply_to(command)?;
+        }
         command.spawn().map(|child| Pid::from_child(&child))
     })?;
-    Ok(Started { main, streams, failure: None, at })
+    Ok(Started { main, streams, failure: None, memory, at })
 }
 
 /// Starts a task as another user, who holds a copy of `label`.
-pub fn start_as(account: &Account, order: &Order, label: &Label) -> Result<Started, StartError> {
+pub fn start_as(
+    account: &Account,
+    order: &Order,
+    label: &Label,
+    memory: Option<MemoryLimit>,
+) -> Result<Started, StartError> {
     let (at, streams) = (Instant::now(), Streams::open(order)?);
     for end in streams.task_ends() {
         account.give(end)?;
@@ -168,8 +177,9 @@ pub fn start_as(account: &Account, order: &Order, label: &Label) -> Result<Start
             Err(StartError::Executor(why)) => (NOT_RUNNABLE, why),
         }
     };
-    let (main, failure) = account.start(|| Ok(()), as_user)?;
-    Ok(Started { main, streams, failure: Some(failure), at })
+    let as_root = || memory.as_ref().map_or(Ok(()), |limit| limit.add(std::process::id() as i32));
+    let (main, failure) = account.start(as_root, as_user)?;
+    Ok(Started { main, streams, failure: Some(failure), memory, at })
 }
 
 fn explain(error: &io::Error, name: &OsStr, directory: &Path) -> StartError {

@@ -13,7 +13,7 @@ use super::privilege::StartFailure;
 use super::protocol::{FromSupervisor, Order, ToSupervisor};
 use super::spawn::Started;
 use crate::link::{Cause, End, Relay};
-use crate::process::{self, POLL_INTERVAL, Signal, Termination, tree};
+use crate::process::{self, MemoryLimit, POLL_INTERVAL, Signal, Termination, tree};
 
 /// A shutdown or a cluster sends SIGTERM to every process in no set order, so a task may end of its own SIGTERM
 /// before the supervisor has had one. The supervisor waits this long after an end that SIGTERM could explain.
@@ -52,6 +52,7 @@ pub struct Task<'a> {
     main: Pid,
     streams: Streams,
     start_failure: Option<StartFailure>,
+    memory: Option<MemoryLimit>,
     started: Instant,
     time_limit: Option<Duration>,
     phase: Phase,
@@ -66,12 +67,13 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    pub fn new(order: &'a Order, Started { main, streams, failure, at }: Started) -> Self {
+    pub fn new(order: &'a Order, Started { main, streams, failure, memory, at }: Started) -> Self {
         Self {
             order,
             main,
             streams,
             start_failure: failure,
+            memory,
             started: at,
             time_limit: order.launch.time_limit,
             phase: Phase::Running,
@@ -246,11 +248,14 @@ impl<'a> Task<'a> {
             .then(|| "a process that read the task's output had not finished within task.killGrace".to_owned());
         let own_cause = status.terminating_signal().map_or(Cause::Exit, |number| Cause::Signal(signal_name(number)));
         let not_started = self.start_failure.and_then(StartFailure::read).map(Cause::NotStarted);
+        // The kernel may have killed a data loader, say, and the main process have failed for that.
+        let exceeded = self.memory.filter(|limit| exit_code(status) != 0 && limit.has_killed());
+        let out_of_memory = exceeded.map(|limit| Cause::OutOfMemory { peak: limit.peak() });
         End {
             run: self.order.launch.run.clone(),
             lasted_ms: self.started.elapsed().as_millis() as u64,
             code: exit_code(status),
-            cause: self.stopped_for.or(not_started).unwrap_or(own_cause),
+            cause: self.stopped_for.or(not_started).or(out_of_memory).unwrap_or(own_cause),
             log_error: self.streams.finish(owner.buffer()).or(cut),
         }
     }

@@ -84,3 +84,20 @@ fn the_drivers_addresses_are_shown_and_never_handed_out() {
     assert_eq!(machine.sh("run --gpus 2 printenv CUDA_VISIBLE_DEVICES").ok(), "0,2");
     assert_eq!(machine.deck.snapshot()["driver"], json!({"resources": {"gpu": ["1"]}}));
 }
+
+#[test]
+fn a_declared_size_and_model_stand_in_where_the_driver_gives_none() {
+    let declared = "[worker.resource.gpu]\naddresses = \"7,0\"\nmemory = [\"24g\", \"40G\"]\nmodel = \"RTX 4090\"";
+    for (state, first) in [(String::new(), ("RTX 4090", 40u64 << 30)), (cards(1), ("Stand-in 80GB", 80 << 30))] {
+        let machine = Machine::new(declared, &state);
+        machine.sh("core start").ok();
+        let all = machine.deck.until("readings", |all| gpu(all, 0)["device"].is_object());
+        for (address, (model, memory)) in [("7", ("RTX 4090", 24 << 30)), ("0", first)] {
+            let card =
+                [0, 1].map(|place| gpu(&all, place)).into_iter().find(|card| card["address"] == address).unwrap();
+            assert_eq!((&card["device"]["model"], &card["device"]["memory_total"]), (&json!(model), &json!(memory)));
+        }
+    }
+    Machine::bare(&declared.replace("7,0", "0,1,2")).sh("check").fails(2, "has 2 values");
+    Machine::bare(&declared.replace("40G", "big")).sh("check").fails(2, "is not a size");
+}

@@ -6,7 +6,7 @@
  *   init CODE         nvmlInit fails with this code      hang            nvmlInit blocks while this line is there
  *   count N           the number of cards                C.error CODE    every call on card C fails with this code
  *   C.hang            readings of C block                C.mig           C is in MIG mode; instance I has keys C.I.*
- *   C.uuid, C.name    text                               C.utilisation, C.temperature, C.power, C.limit   numbers
+ *   C.uuid, C.name    text                               C.utilisation, C.temperature, C.power, C.limit, C.minor   numbers
  *   C.memory USED TOTAL                                  C.processes PID BYTES PID BYTES ...
  */
 #include <stdint.h>
@@ -114,6 +114,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device device, unsigned index, Device *i
 
 int nvmlDeviceGetUUID(Device device, char *out, unsigned size) { return text(device, "uuid", out, size); }
 int nvmlDeviceGetName(Device device, char *out, unsigned size) { return text(device, "name", out, size); }
+int nvmlDeviceGetMinorNumber(Device device, unsigned *minor) { return number(device, "minor", minor); }
 int nvmlDeviceGetPowerUsage(Device device, unsigned *milliwatts) { return number(device, "power", milliwatts); }
 int nvmlDeviceGetEnforcedPowerLimit(Device device, unsigned *milliwatts) { return number(device, "limit", milliwatts); }
 
