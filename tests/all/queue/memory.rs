@@ -19,5 +19,6 @@ fn a_task_over_its_memory_is_killed_and_says_so_and_the_next_is_not() {
     assert_eq!(killed["reason_code"], "out-of-memory");
     assert_eq!(deck.reaches("2.0", "failed")["reason"], "exit code 3");
     deck.reaches("3.0", "succeeded");
-    deck.run(["run", "--mem", "32M", "sh", "-c", &holding(100)]).fails(137, "out of memory: killed at its limit of 32M");
+    deck.run(["run", "--mem", "32M", "sh", "-c", &holding(100)])
+        .fails(137, "out of memory: killed at its limit of 32M");
 }

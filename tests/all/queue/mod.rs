@@ -7,6 +7,7 @@ mod inheritance;
 mod leases;
 mod life;
 mod limits;
+pub mod memory;
 mod processes;
 mod run;
 mod small_disk;
