@@ -14,23 +14,39 @@ use crate::api::limits;
 
 pub struct Inbox<T> {
     lines: FramedRead<Box<dyn AsyncRead + Send + Unpin>, AnyDelimiterCodec>,
+    last_size: usize,
     message: PhantomData<fn() -> T>,
+}
+
+fn codec(longest: usize) -> AnyDelimiterCodec {
+    AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), longest)
 }
 
 impl<T: DeserializeOwned> Inbox<T> {
     pub fn new(reader: impl AsyncRead + Send + Unpin + 'static, longest: usize) -> Self {
-        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), longest);
-        Self { lines: FramedRead::new(Box::new(reader), codec), message: PhantomData }
+        Self { lines: FramedRead::new(Box::new(reader), codec(longest)), last_size: 0, message: PhantomData }
+    }
+
+    /// The same stream, from here on with another limit on a message's size.
+    pub fn at_most(mut self, longest: usize) -> Self {
+        *self.lines.decoder_mut() = codec(longest);
+        self
+    }
+
+    /// The bytes in the latest message.
+    pub fn last_size(&self) -> usize {
+        self.last_size
     }
 
     /// The same stream, from here on with another kind of message.
     pub fn then<U>(self) -> Inbox<U> {
-        Inbox { lines: self.lines, message: PhantomData }
+        Inbox { lines: self.lines, last_size: self.last_size, message: PhantomData }
     }
 
     /// The end of the stream is an error too. Nothing is lost if this is cancelled.
     pub async fn receive(&mut self) -> io::Result<T> {
         let line = self.lines.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
+        self.last_size = line.len();
         Ok(serde_json::from_slice(&line)?)
     }
 }

@@ -70,6 +70,13 @@ pub struct JobRecord {
     #[serde(rename = "gpu_time")] pub gpu_time: GpuTime,
 }
 
+impl JobRecord {
+    /// `owner` is the core's own account.
+    pub fn user_name<'a>(&'a self, owner: &'a str) -> &'a str {
+        self.user.as_ref().map_or(owner, |user| &user.name)
+    }
+}
+
 /// A job with everything that has happened to it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobHistory {

@@ -12,6 +12,7 @@ pub fn job(job: &JobRecord) -> JobView {
     JobView {
         id: job.id.to_string(),
         name: job.name.clone(),
+        user: job.user.as_ref().map(|user| user.name.clone()),
         command: Some(job.command.clone()),
         needs: Some(job.needs.clone()),
         priority: Some(job.priority),
@@ -30,6 +31,7 @@ pub fn task(job: &JobRecord, index: u32, state: TaskState, reason: Option<String
         id: job.id.task(index).to_string(),
         job: job.id.to_string(),
         name: job.name.clone(),
+        user: job.user.as_ref().map(|user| user.name.clone()),
         state,
         addresses: Some(Resources::new()),
         reason,

@@ -24,3 +24,25 @@ pub const VIEWERS: usize = 256;
 pub const EXECUTORS: u32 = 10_000;
 /// Requests outstanding at once. A higher target is approached as they are granted.
 pub const REQUESTS: usize = 100;
+
+// For each user of a shared core but root.
+pub const USER_CONNECTIONS: usize = 512;
+pub const USER_VIEWERS: usize = 16;
+/// Requests a second. Faster ones are held back.
+pub const USER_RATE: u32 = 500;
+/// Requests that are worked on at once. More wait.
+pub const USER_TURNS: usize = 8;
+/// One request, in bytes.
+pub const USER_REQUEST: usize = 8 * MIB;
+/// Jobs or tasks that one request names.
+pub const USER_IDS: usize = 10_000;
+/// Rows in one list of a snapshot.
+pub const USER_ROWS: usize = 100_000;
+/// Unfinished jobs.
+pub const USER_JOBS: usize = 10_000;
+/// One stream of one attempt's log, in bytes.
+pub const USER_LOG: u64 = 1 << 30;
+/// The bytes of the logs' file system that are kept for the store and for short logs.
+pub const DISK_RESERVE: u64 = 1 << 30;
+/// The bytes of a log that may come out of that reserve.
+pub const SHORT_LOG: u64 = MIB as u64;

@@ -105,11 +105,31 @@ pub struct Span {
     /// `None` for the executor's own ownership of the address.
     #[serde(rename = "task")] pub task: Option<String>,
     #[serde(rename = "name")] pub name: Option<String>,
+    #[serde(rename = "user", default)] pub user: Option<String>,
     #[serde(rename = "state")] pub state: Option<TaskState>,
     #[serde(rename = "share")] pub share: Option<f64>,
     #[serde(rename = "from")] pub from: Time,
     /// `None` while it lasts.
     #[serde(rename = "to")] pub to: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
+pub struct UsageQuery {
+    /// The start of the period, which ends now.
+    #[serde(rename = "from")] pub from: Time,
+}
+
+/// What one user's tasks had within a period.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
+pub struct UserUsage {
+    #[serde(rename = "user")] pub user: String,
+    /// Weighted by share.
+    #[serde(rename = "gpu_hours_held")] pub gpu_hours_held: f64,
+    /// The same, weighted by measured utilisation. `None` with no telemetry.
+    #[serde(rename = "gpu_hours_used")] pub gpu_hours_used: Option<f64>,
+    #[serde(rename = "attempts")] pub attempts: u64,
 }
 
 /// A setting in force.
@@ -137,7 +157,7 @@ pub struct Details {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[rustfmt::skip]
 pub struct WaitQuery {
-    /// Jobs or tasks. With none, every job that is unfinished now.
+    /// Jobs or tasks. With none, every job that is unfinished now; on a shared core, the asker's own.
     #[serde(rename = "ids")] pub ids: Vec<TaskSelector>,
     /// Answer after this long, even if they have not ended.
     #[serde(rename = "patience_ms")] pub patience_ms: u64,

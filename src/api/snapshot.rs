@@ -93,6 +93,10 @@ pub struct SourceView {
     #[serde(rename = "name")] pub name: String,
     /// Who grants executors.
     #[serde(rename = "manager")] pub manager: Option<String>,
+    /// The source is a core that several users share.
+    #[serde(rename = "shared", default)] pub shared: bool,
+    /// On a shared core, the user who is looking.
+    #[serde(rename = "user", default)] pub user: Option<String>,
     /// What this source can't do or know, with the reason.
     #[serde(rename = "cannot")] pub cannot: BTreeMap<Ability, String>,
     /// The applications to choose from, on a Spark master or History Server.
@@ -109,6 +113,9 @@ pub enum Ability {
     #[serde(rename = "withdraw")] Withdraw,
     /// Submit, cancel, retry, reprioritise and pause.
     #[serde(rename = "queue")] Queue,
+    #[serde(rename = "pause")] Pause,
+    /// Change the jobs of other users, and read their logs.
+    #[serde(rename = "others-jobs")] OthersJobs,
     #[serde(rename = "logs")] Logs,
     #[serde(rename = "telemetry")] Telemetry,
     /// Know which address each task holds.
@@ -256,6 +263,8 @@ pub struct TaskView {
     #[serde(rename = "id")] pub id: String,
     #[serde(rename = "job")] pub job: String,
     #[serde(rename = "name")] pub name: String,
+    /// Whose it is. `None` for Spark.
+    #[serde(rename = "user", default)] pub user: Option<String>,
     #[serde(rename = "state")] pub state: TaskState,
     #[serde(rename = "executor")] pub executor: Option<String>,
     /// What it holds or held. Empty while it waits.
@@ -279,7 +288,9 @@ pub struct TaskView {
 pub struct JobView {
     #[serde(rename = "id")] pub id: String,
     #[serde(rename = "name")] pub name: String,
-    /// The command, quoted for a shell and cut if long.
+    /// Whose it is. `None` for Spark.
+    #[serde(rename = "user", default)] pub user: Option<String>,
+    /// The command, quoted for a shell and cut if long. `None` for another user's job.
     #[serde(rename = "command")] pub command: Option<String>,
     #[serde(rename = "needs")] pub needs: Option<Needs>,
     #[serde(rename = "priority")] pub priority: Option<i32>,

@@ -41,7 +41,7 @@ pub async fn show(source: Arc<dyn Source>, read_only: bool, context: &Context) -
         return snapshot::print_text(&*source, context).await;
     }
     let terminal = Fallback::detect(|name| std::env::var(name).ok());
-    let mut options = Options::load(&context.usable_config()?, &context.home, None, terminal)?;
+    let mut options = Options::load(&context.usable_config()?, &context.preferences(), None, terminal)?;
     options.read_only = read_only;
     tui::run(source, options).await.map(|()| 0)
 }

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{Outcome, out};
 use crate::api::Command;
-use crate::config::{Config, Home, Sources, read_text};
+use crate::config::{Config, Home, Sources, read_text, sharing};
 use crate::link::TOKEN_VARIABLE;
 use crate::model::check::Findings;
 use crate::model::text::some_of;
@@ -46,9 +46,20 @@ pub struct Context {
 impl Context {
     pub fn new(shared: Shared) -> Result<Self, Error> {
         let Shared { config, properties_file, conf, connect, token_file } = shared;
+        let sources = Sources { config, properties_file, conf };
         // A container may have no home, and a client of another host's core needs none.
-        let home = Home::find().or_else(|error| connect.as_ref().map(|_| Home::at(Path::new("/"))).ok_or(error))?;
-        Ok(Self { home, sources: Sources { config, properties_file, conf }, connect, token_file })
+        let home = sharing::find_home(&sources)
+            .or_else(|error| connect.as_ref().map(|_| Home::at(Path::new("/"))).ok_or(error))?;
+        Ok(Self { home, sources, connect, token_file })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        sharing::is_shared(&self.sources, &self.home)
+    }
+
+    /// Where the console's settings, keys and themes are. A shared core's users each have their own.
+    pub fn preferences(&self) -> Home {
+        self.is_shared().then(Home::personal).and_then(Result::ok).unwrap_or_else(|| self.home.clone())
     }
 
     /// The same flags, for a core in another folder.
@@ -69,7 +80,11 @@ impl Context {
     }
 
     /// As `config`, but a running core's file that has since been edited badly gives the values that are right.
+    /// Beside a shared core, they are the user's own.
     pub fn usable_config(&self) -> Result<Config, Error> {
+        if self.is_shared() {
+            return Config::load(&self.sources, &self.preferences());
+        }
         match self.config() {
             Err(_) if self.core_has_older_files() => {
                 Config::load(&self.own_flags(), &self.home)?;
@@ -111,7 +126,7 @@ impl Context {
 
     /// Says so if a restart would give the home's core other settings, or would be refused.
     pub async fn warn_if_settings_edited(&self) {
-        if !self.core_has_older_files() {
+        if !self.core_has_older_files() || (!sharing::is_root() && self.is_shared()) {
             return;
         }
         let Ok(core) = async { self.client(Role::Viewer)?.status().await }.await else { return };

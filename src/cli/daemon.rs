@@ -6,12 +6,13 @@ use clap::{Args, Subcommand};
 
 use super::launch::{self, Lifetime};
 use super::out::{self, Format};
+use super::service::{self, Unit};
 use super::survival::{self, Expectation};
 use super::{Context, Outcome};
 use crate::api::{Command, Status};
-use crate::config::read_text;
+use crate::config::{Home, Sources, sharing};
 use crate::model::text::{brief, plural};
-use crate::model::{Code, Error, Role, Time};
+use crate::model::{Code, Error, Role, Time, User};
 use crate::source::Source;
 use crate::{process, report, server};
 
@@ -29,6 +30,15 @@ pub enum CoreAction {
         foreground: bool,
         #[arg(long, hide = true, requires = "foreground")]
         lifetime: Option<Lifetime>,
+        #[command(flatten)]
+        here: HereFlag,
+    },
+    /// As root: set up one core for every user of this host, and start it
+    #[command(after_help = "Examples:
+  gpudeck core install    also after an upgrade; running tasks carry on
+
+It writes /usr/local/bin/gpudeck, /etc/gpudeck/config.toml and systemd's gpudeck.service.")]
+    Install {
         #[command(flatten)]
         here: HereFlag,
     },
@@ -60,10 +70,14 @@ pub enum CoreAction {
     },
     /// Print a token for --connect
     #[command(after_help = "Examples:
-  gpudeck core token viewer | ssh wall 'umask 077; cat > viewer.token'")]
+  gpudeck core token viewer | ssh wall 'umask 077; cat > viewer.token'
+  gpudeck core token operator --user ada    on a shared core, as root")]
     Token {
         /// operator, viewer or executor
         role: Role,
+        /// On a shared core, the user whom the token acts as
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
     },
 }
 
@@ -85,7 +99,25 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
         CoreAction::Start { foreground: true, lifetime, .. } => {
             launch::serve(context.on_this_host("core start")?, lifetime).await
         }
-        CoreAction::Start { here, .. } => start(context.on_this_host("core start")?, here.expectation()).await,
+        CoreAction::Start { here, .. } => {
+            announce(launch::start(context.on_this_host("core start")?, here.expectation()).await?, context).await
+        }
+        CoreAction::Install { here } => {
+            let context = context.on_this_host("core install")?.with_home(Home::system());
+            if context.sources != Sources::default() || Home::from_variable()?.is_some_and(|home| home != context.home)
+            {
+                let (file, variable) = (context.home.config_file(), Home::VARIABLE);
+                return Err(Error::refused(format!(
+                    "`gpudeck core install` reads only {}, and takes no other settings and no {variable}",
+                    file.display()
+                )));
+            }
+            service::install()?;
+            if Unit::shared(&context.home).is_none() {
+                out::note("gpudeck: systemd does not run here; have `gpudeck core start` run at each boot");
+            }
+            announce(restart(&context, here.expectation()).await?, &context).await
+        }
         CoreAction::Stop { force } => {
             end(context, Command::Stop { force }).await?;
             if context.connect.is_none() && context.home.socket_file().exists() {
@@ -99,31 +131,78 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
             Ok(0)
         }
         CoreAction::Restart { here } => {
-            let mut context = context.on_this_host("core restart")?.with_home(context.home.clone());
-            context.sources = context.sources.on_top_of(server::flags(&context.home));
-            let context = &context;
-            survival::placement(here.expectation())?;
-            // Settings that no core would accept must not take down the one that runs.
-            crate::device::survey(&context.config()?)?;
-            end(context, Command::Leave)
-                .await
-                .or_else(|error| if error.code == Code::NoCore { Ok(()) } else { Err(error) })?;
-            start(context, here.expectation()).await
+            announce(restart(context.on_this_host("core restart")?, here.expectation()).await?, context).await
         }
         CoreAction::Status { format } => {
             let status = context.client(Role::Viewer)?.status().await?;
             if format == Format::Json { out::json(&status) } else { out::write(describe(&status)) }.map(|()| 0)
         }
-        CoreAction::Token { role } => {
-            let token = read_text(&server::token_file(&context.on_this_host("core token")?.home, role));
-            let advice = "there are no tokens yet; start the core with core.listen set, as in core.listen=0.0.0.0:7411";
-            out::write(token.map_err(|_| Error::refused(advice))?).map(|()| 0)
+        CoreAction::Token { role, user } => {
+            let user = token_user(role, user, context.on_this_host("core token")?)?;
+            out::line(server::token(&context.home, role, user.as_ref())?).map(|()| 0)
         }
     }
 }
 
-async fn start(context: &Context, expectation: Expectation) -> Outcome {
-    let status = launch::ensure(context, expectation, &[]).await?;
+/// The account that a token is to act as.
+fn token_user(role: Role, name: Option<String>, context: &Context) -> Result<Option<User>, Error> {
+    if context.is_shared() {
+        sharing::require_root("print a shared core's tokens")?;
+    }
+    let name = match (context.is_shared(), role, name) {
+        (true, Role::Operator, None) => {
+            return Err(Error::refused("on a shared core an operator's token acts as a user; add --user NAME"));
+        }
+        (_, _, None) => return Ok(None),
+        (false, ..) => return Err(Error::refused("--user is for a shared core (core.shared)")),
+        (true, Role::Executor, _) => {
+            return Err(Error::refused("an executor runs every user's tasks, so it takes no --user"));
+        }
+        (true, _, Some(name)) => name,
+    };
+    let account = nix::unistd::User::from_name(&name).map_err(Error::failed)?;
+    let account = account.ok_or_else(|| Error::refused(format!("there is no account {name}")))?;
+    Ok(Some(User { uid: account.uid.as_raw(), name: account.name }))
+}
+
+async fn restart(context: &Context, expectation: Expectation) -> Result<Status, Error> {
+    if context.is_shared() {
+        sharing::require_root("restart a shared core")?;
+    }
+    let mut with_flags = context.with_home(context.home.clone());
+    with_flags.sources = with_flags.sources.on_top_of(server::flags(&context.home));
+    // Settings that no core would accept must not take down the one that runs.
+    let config = with_flags.config()?;
+    crate::device::survey(&config)?;
+    if config.sharing.is_some() {
+        sharing::check_home(&with_flags.sources, &context.home)?;
+    }
+    let running = async { context.client(Role::Operator)?.status().await }.await;
+    if let Some(unit) = running.ok().and_then(|core| Unit::of_process(core.pid)) {
+        return launch::through_unit(&unit, "restart", context).await;
+    }
+    let unit = Unit::shared(&context.home);
+    if unit.is_none() {
+        survival::placement(expectation)?;
+    }
+    let leave = async || {
+        let left = end(context, Command::Leave).await;
+        left.or_else(|error| if error.code == Code::NoCore { Ok(()) } else { Err(error) })
+    };
+    match unit {
+        Some(unit) => {
+            launch::require_no_flags(&unit, context)?;
+            leave().await?;
+            launch::through_unit(&unit, "start", context).await
+        }
+        None => {
+            leave().await?;
+            launch::start(&with_flags, expectation).await
+        }
+    }
+}
+
+async fn announce(status: Status, context: &Context) -> Outcome {
     context.warn_if_settings_edited().await;
     status.notices.iter().for_each(|notice| out::note(format_args!("gpudeck: {notice}")));
     if !status.ready {

@@ -15,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::service::Unit;
 use super::survival::{self, Expectation, Placement};
 use super::{Context, Outcome, out};
 use crate::api::{Status, limits};
 use crate::channel::{self, Inbox};
-use crate::config::{Config, Home, Sources};
+use crate::config::{Config, Home, Sources, sharing};
 use crate::model::{Code, Error};
 use crate::source::core::Client;
 use crate::{process, server};
@@ -89,7 +90,7 @@ pub async fn spawn(context: &Context, lifetime: Lifetime, withheld: &[&str]) -> 
     home.private("")?;
     let mut command = process::detached();
     command.args(core_arguments(&context.sources, lifetime));
-    if home.config == home.state {
+    if home.config == home.state || *home == Home::system() {
         command.env(Home::VARIABLE, &home.state);
     }
     for name in withheld {
@@ -119,9 +120,61 @@ pub async fn spawn(context: &Context, lifetime: Lifetime, withheld: &[&str]) -> 
     outcome
 }
 
-/// The status of this home's core, which is started if none runs, once it is ready. Its notices
-/// are those that the user has not just been told.
+/// The status of this home's core, once it is ready. A private core is started if none runs. The notices are those
+/// that the user has not just been told.
 pub async fn ensure(context: &Context, expectation: Expectation, withheld: &[&str]) -> Result<Status, Error> {
+    if !context.is_shared() {
+        return start_if_absent(context, expectation, withheld).await;
+    }
+    // A core that has left its socket behind may be restarting.
+    let patience = if context.home.socket_file().exists() { RESTART_TIME } else { Duration::ZERO };
+    wait_until_ready(&context.home, patience).await
+}
+
+/// Waits for a core that something else starts.
+async fn wait_until_ready(home: &Home, patience: Duration) -> Result<Status, Error> {
+    let began = Instant::now();
+    loop {
+        match async { Client::local(home)?.status().await }.await {
+            Ok(status) if !status.ready && began.elapsed() < START_TIMEOUT => {}
+            Err(error) if [Code::NoCore, Code::NoAnswer].contains(&error.code) && began.elapsed() < patience => {}
+            answer => return answer,
+        }
+        tokio::time::sleep(POLL_INTERVAL * 5).await;
+    }
+}
+
+pub fn require_no_flags(unit: &Unit, context: &Context) -> Result<(), Error> {
+    if context.sources != Sources::default() {
+        let (name, file) = (&unit.name, context.home.config_file());
+        return Err(Error::refused(format!(
+            "systemd runs this core, as {name}; put the settings in {}",
+            file.display()
+        )));
+    }
+    Ok(())
+}
+
+/// Has systemd `start` or `restart` the core, with the flags that its unit gives it.
+pub async fn through_unit(unit: &Unit, action: &str, context: &Context) -> Result<Status, Error> {
+    require_no_flags(unit, context)?;
+    unit.control(action)?;
+    let status = wait_until_ready(&context.home, START_TIMEOUT).await;
+    status.map_err(|_| Error::unreachable(format!("the core did not start; see `{}`", unit.journal())))
+}
+
+/// As `ensure`, for `core start`, which is the only command that starts a shared core.
+pub async fn start(context: &Context, expectation: Expectation) -> Result<Status, Error> {
+    if context.is_shared() && wait_until_ready(&context.home, Duration::ZERO).await.is_err() {
+        sharing::require_root("start a shared core")?;
+        if let Some(unit) = Unit::shared(&context.home) {
+            return through_unit(&unit, "start", context).await;
+        }
+    }
+    start_if_absent(context, expectation, &[]).await
+}
+
+async fn start_if_absent(context: &Context, expectation: Expectation, withheld: &[&str]) -> Result<Status, Error> {
     let (began, mut ours) = (Instant::now(), None::<BackgroundCore>);
     loop {
         let in_time = began.elapsed() < START_TIMEOUT;
@@ -168,6 +221,9 @@ pub async fn serve(context: &Context, lifetime: Option<Lifetime>) -> Outcome {
         scoped.arg(std::env::current_exe().map_err(Error::failed)?);
         let error = scoped.args(core_arguments(&context.sources, Lifetime::Detached)).exec();
         return Err(Error::failed(format!("cannot run systemd-run to leave the login session: {error}")));
+    }
+    if context.is_shared() {
+        sharing::require_root("start a shared core")?;
     }
     super::init_logging();
     process::take_name("gpudeck-core");

@@ -12,10 +12,12 @@ mod logs;
 mod manual;
 mod out;
 mod queue;
+mod service;
 mod snapshot;
 mod spark;
 mod survival;
 mod task;
+mod usage;
 mod visible_devices;
 
 use std::process::ExitCode;
@@ -93,6 +95,8 @@ enum Action {
     Resume,
     /// Print the state, with no terminal
     Snapshot(snapshot::SnapshotArgs),
+    /// Show GPU-hours held and really used, by user
+    Usage(usage::UsageArgs),
     /// Request, kill, drain, list or start executors
     #[command(subcommand)]
     Executor(executor::ExecutorAction),
@@ -145,6 +149,7 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Pause => block_on(context.send_command(Command::Pause { paused: true })),
         Action::Resume => block_on(context.send_command(Command::Pause { paused: false })),
         Action::Snapshot(args) => snapshot::run(args, context),
+        Action::Usage(args) => block_on(usage::print(args, context)),
         Action::Executor(action) => executor::run(action, context),
         Action::Core(action) => block_on(daemon::run(action, context)),
         Action::Check(args) => check::check(args, context.on_this_host("check")?),

@@ -212,8 +212,12 @@ impl View {
                 out::write(report::csv(selected, alerts, table, first).map_err(Error::failed)?)
             }
             Format::Svg => {
-                let options =
-                    Options::load(&context.usable_config()?, &context.home, self.theme.as_deref(), Fallback::FULL)?;
+                let options = Options::load(
+                    &context.usable_config()?,
+                    &context.preferences(),
+                    self.theme.as_deref(),
+                    Fallback::FULL,
+                )?;
                 out::write(tui::svg(selected, options, self.size.unwrap_or(PICTURE)))
             }
             Format::Prometheus => {

@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -14,8 +14,10 @@ use crate::model::Error;
 pub struct Home {
     /// Holds `config.toml`, `keys.toml` and `themes/`.
     pub config: PathBuf,
-    /// Holds the socket, the database and the logs.
+    /// Holds the database and the logs.
     pub state: PathBuf,
+    /// Holds the socket.
+    pub run: PathBuf,
 }
 
 /// A path to the core's socket that is short enough to bind or connect to, while this value lives.
@@ -29,21 +31,34 @@ impl Home {
     pub const VARIABLE: &str = "GPUDECK_HOME";
     const SOCKET: &str = "core.sock";
 
-    /// `GPUDECK_HOME`, else the platform's usual folders.
-    pub fn find() -> Result<Self, Error> {
-        if let Some(folder) = std::env::var_os(Self::VARIABLE).filter(|folder| !folder.is_empty()) {
-            let folder =
-                std::path::absolute(folder).map_err(|error| Error::refused(format!("{}: {error}", Self::VARIABLE)))?;
-            return Ok(Self::at(&folder));
-        }
-        let usual = etcetera::choose_base_strategy()
-            .map_err(|error| Error::refused(format!("{error}; set {}", Self::VARIABLE)))?;
-        let state = usual.state_dir().unwrap_or_else(|| usual.data_dir());
-        Ok(Self { config: usual.config_dir().join("gpudeck"), state: state.join("gpudeck") })
+    pub fn from_variable() -> Result<Option<Self>, Error> {
+        let Some(folder) = std::env::var_os(Self::VARIABLE).filter(|folder| !folder.is_empty()) else {
+            return Ok(None);
+        };
+        let folder =
+            std::path::absolute(folder).map_err(|error| Error::refused(format!("{}: {error}", Self::VARIABLE)))?;
+        Ok(Some(Self::at(&folder)))
     }
 
+    /// The folders of the host's shared core.
+    pub fn system() -> Self {
+        Self { config: "/etc/gpudeck".into(), state: "/var/lib/gpudeck".into(), run: "/run/gpudeck".into() }
+    }
+
+    /// The platform's usual folders for this user.
+    pub fn personal() -> Result<Self, Error> {
+        let usual = etcetera::choose_base_strategy()
+            .map_err(|error| Error::refused(format!("{error}; set {}", Self::VARIABLE)))?;
+        let state = usual.state_dir().unwrap_or_else(|| usual.data_dir()).join("gpudeck");
+        Ok(Self { config: usual.config_dir().join("gpudeck"), run: state.clone(), state })
+    }
+
+    /// The home whose state is in `folder`.
     pub fn at(folder: &Path) -> Self {
-        Self { config: folder.into(), state: folder.into() }
+        match Self::system() {
+            system if system.state == folder => system,
+            _ => Self { config: folder.into(), state: folder.into(), run: folder.into() },
+        }
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -75,7 +90,7 @@ impl Home {
     }
 
     pub fn socket_file(&self) -> PathBuf {
-        self.state.join(Self::SOCKET)
+        self.run.join(Self::SOCKET)
     }
 
     /// A socket's address holds 107 bytes, so a longer path goes through its open folder.
@@ -84,7 +99,7 @@ impl Home {
         if path.as_os_str().len() <= 107 {
             return Ok(SocketPath { path, _folder: None });
         }
-        let folder = File::open(&self.state)?;
+        let folder = File::options().read(true).custom_flags(libc::O_PATH).open(&self.run)?;
         let path = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), Self::SOCKET).into();
         Ok(SocketPath { path, _folder: Some(folder) })
     }

@@ -8,6 +8,7 @@ mod lock;
 mod quantity;
 mod reference;
 mod resources;
+pub mod sharing;
 mod sources;
 mod spelling;
 mod strict;
@@ -24,6 +25,7 @@ pub use lock::HomeLock;
 pub use quantity::{HostSize, Quantity};
 pub use reference::sample;
 pub use resources::{Part, ResourceSettings};
+pub use sharing::Sharing;
 pub use sources::Sources;
 pub use spelling::resource_name;
 pub use strict::{SparkPart, SparkSettings};
@@ -92,6 +94,8 @@ pub struct Config {
     pub dynamic: Option<Dynamic>,
     pub kill_grace: Duration,
     pub max_losses: u32,
+    /// `None` for a private core.
+    pub sharing: Option<Sharing>,
     pub listen: Option<String>,
     /// Ready for a URL: an IPv6 address has its brackets.
     pub advertise: Option<String>,
@@ -148,6 +152,7 @@ impl Config {
             dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| dynamic(&values, findings)),
             kill_grace: span("task.killGrace"),
             max_losses: values.or_default("task.maxLosses"),
+            sharing: Sharing::read(&values, manager == ManagerKind::Local, findings),
             listen: values.get("core.listen"),
             advertise: values.get("core.advertise"),
             heartbeat_timeout: span("executor.heartbeatTimeout"),

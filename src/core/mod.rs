@@ -374,11 +374,26 @@ impl<S: Storage> Core<S> {
         }
     }
 
+    /// Refuses a further job of a user who has the most unfinished ones allowed.
+    fn check_room_for(&self, user: Option<&crate::model::User>) -> Result<(), Error> {
+        let (jobs, most) = (self.scheduler.jobs(), crate::api::limits::USER_JOBS);
+        let Some(user) = user.filter(|user| user.uid != 0 && jobs.counts().unfinished() >= most as u64) else {
+            return Ok(());
+        };
+        let own = jobs.iter().map(Job::record).filter(|job| job.ended_at.is_none() && job.user.as_ref() == Some(user));
+        if own.count() < most {
+            return Ok(());
+        }
+        let why = format!("{} has {most} unfinished jobs, which is the limit for one user; use --array", user.name);
+        Err(Error::refused(why).with_code(Code::OverLimit))
+    }
+
     /// Stores the job, and only then queues it.
     fn submit(&mut self, submission: Submission, run_client: Option<ProcessId>) -> Result<JobId, Error> {
         if let Some(job) = submission.key.as_ref().map(|key| self.storage.job_with_key(key)).transpose()?.flatten() {
             return Ok(job);
         }
+        self.check_room_for(submission.user.as_ref())?;
         self.recall(submission.after.iter().map(|selector| selector.job))?;
         let job = self.scheduler.admit(&submission, run_client)?;
         let (id, is_run, payload) = (job.record.id, job.record.run_client.is_some(), payloads::payload(submission)?);

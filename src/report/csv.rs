@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io;
 
 use super::words::{addresses, or_empty};
-use crate::api::{ExecutorView, JobView, RequestView, Snapshot, TaskView};
+use crate::api::{ExecutorView, JobView, RequestView, Snapshot, TaskView, UserUsage};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{AddressInfo, places};
 use crate::model::text::{joined, printable};
@@ -53,6 +53,16 @@ pub fn csv(snapshot: &Snapshot, alerts: &[Alert], table: CsvTable, with_header: 
     }
 }
 
+pub fn usage_csv(users: &[UserUsage], taken_at: Time) -> io::Result<Vec<u8>> {
+    let columns: [Column<UserUsage>; 4] = [
+        ("user", |usage| usage.user.clone()),
+        ("gpu_hours_held", |usage| usage.gpu_hours_held.to_string()),
+        ("gpu_hours_used", |usage| or_empty(usage.gpu_hours_used)),
+        ("attempts", |usage| usage.attempts.to_string()),
+    ];
+    TableWriter { taken_at, with_header: true }.of(users, &columns)
+}
+
 type Column<T> = (&'static str, fn(&T) -> String);
 
 struct TableWriter {
@@ -96,6 +106,7 @@ const TASKS: &[Column<TaskView>] = &[
     ("submitted_at", |task| or_empty(task.submitted_at)),
     ("started_at", |task| or_empty(task.started_at)),
     ("ended_at", |task| or_empty(task.ended_at)),
+    ("user", |task| or_empty(task.user.as_ref())),
 ];
 
 const JOBS: &[Column<JobView>] = &[
@@ -115,6 +126,7 @@ const JOBS: &[Column<JobView>] = &[
     ("reason", |job| or_empty(job.reason.as_ref())),
     ("submitted_at", |job| or_empty(job.submitted_at)),
     ("ended_at", |job| or_empty(job.ended_at)),
+    ("user", |job| or_empty(job.user.as_ref())),
 ];
 
 const EXECUTORS: &[Column<ExecutorView>] = &[

@@ -1,7 +1,7 @@
 //! What `why` prints: where a job or a task stands, and the facts behind it.
 
 use super::table::{lines, paragraphs, table, titled};
-use super::text::tasks;
+use super::text::{Users, tasks};
 use super::words::{age, gpu_hours, or_empty, run_time, tally, to_the_second};
 use crate::api::{Details, JobView, TaskView};
 use crate::model::{TaskState, Time};
@@ -27,11 +27,13 @@ pub fn details(details: &Details, now: Time) -> String {
     let own = own.into_iter().filter_map(|(label, value)| Some([label.into(), value?]));
     let facts = table(["", ""], own.chain(facts.iter().map(|(label, value)| [label.clone(), value.clone()])));
 
+    // The facts name the user.
+    let users = Users { are_shown: false };
     let rows = match task {
         Some(_) if listed.iter().all(|row| row.started_at.is_none()) => String::new(),
-        Some(_) => titled("Attempts", tasks(listed, now)),
-        None if (listed.len() as u64) < job.counts.total() => titled("Some of its tasks", tasks(listed, now)),
-        None => titled("Tasks", tasks(listed, now)),
+        Some(_) => titled("Attempts", tasks(listed, users, now)),
+        None if (listed.len() as u64) < job.counts.total() => titled("Some of its tasks", tasks(listed, users, now)),
+        None => titled("Tasks", tasks(listed, users, now)),
     };
     paragraphs([lines([verdict]), facts, rows])
 }

@@ -1,5 +1,6 @@
 //! A snapshot as metrics in Prometheus's text format. What the source can't know has no sample.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use prometheus_client::collector::Collector;
@@ -138,8 +139,21 @@ impl Metrics {
             ("job_gpu_held_seconds_total", "GPU time held by a running job.", |job| seconds(job.gpu_hours_held)),
             ("job_gpu_used_seconds_total", "GPU time used by a running job.", |job| seconds(job.gpu_hours_used)),
         ];
-        // Prometheus keeps the label `job` for itself.
-        self.measure(&jobs, |job| labels([("job_id", &job.id), ("name", &job.name)]), measures);
+        let named = |job: &&JobView| {
+            // Prometheus keeps the label `job` for itself.
+            let mut named = labels([("job_id", &job.id), ("name", &job.name)]);
+            named.extend(job.user.iter().flat_map(|user| labels([("user", user)])));
+            named
+        };
+        self.measure(&jobs, named, measures);
+        let mut by_user: BTreeMap<&str, f64> = BTreeMap::new();
+        for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Running) {
+            if let (Some(user), Some(gpus)) = (&task.user, task.gpus) {
+                *by_user.entry(user).or_default() += gpus;
+            }
+        }
+        let by_user = by_user.into_iter().map(|(user, gpus)| (labels([("user", user)]), gpus));
+        self.add("user_gpus_held", "The GPUs that a user's running tasks hold, weighted by share.", by_user);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::map;
 use super::table::{lines, paragraphs, table, titled};
 use super::words::{addresses, age, gpu_hours, noticeable, or_empty, rounded, run_time, tally, to_the_second};
-use crate::api::{JobView, Snapshot, TaskView};
+use crate::api::{JobView, Snapshot, TaskView, UserUsage};
 use crate::mirror::alerts::Alert;
 use crate::mirror::places::{live, owned, places};
 use crate::model::text::{joined, plural};
@@ -17,13 +17,25 @@ pub enum Length {
     Full,
 }
 
+/// Whether tables have a column of users. A private core's would say the same in every row.
+#[derive(Clone, Copy)]
+pub(super) struct Users {
+    pub are_shown: bool,
+}
+
+impl Users {
+    fn cell(self, user: &Option<String>) -> String {
+        or_empty(user.as_ref().filter(|_| self.are_shown))
+    }
+}
+
 const BRIEF_ROWS: usize = 20;
 const BRIEF_ADDRESSES: usize = 64;
 const FOR_MORE: &str = "--limit N or --all lists more";
 
 /// The rows of `snapshot`, under totals taken from `whole`, which no filter has narrowed.
 pub fn text(snapshot: &Snapshot, whole: &Snapshot, alerts: &[Alert], length: Length) -> String {
-    let now = snapshot.taken_at;
+    let (now, users) = (snapshot.taken_at, Users { are_shown: snapshot.summary.source.shared });
     let most = if length == Length::Brief { BRIEF_ROWS } else { usize::MAX };
     let crowded = length == Length::Brief && places(snapshot).nth(BRIEF_ADDRESSES).is_some();
     let (running, others): (Vec<_>, Vec<_>) = snapshot.tasks.iter().partition(|task| task.state == TaskState::Running);
@@ -39,10 +51,10 @@ pub fn text(snapshot: &Snapshot, whole: &Snapshot, alerts: &[Alert], length: Len
         heading(whole),
         if crowded { map::by_executor(snapshot) } else { map::by_address(snapshot) },
         titled("Requests", map::requests(snapshot)),
-        titled("Running", abridged(&running, most.max(BRIEF_ADDRESSES), |tasks| running_tasks(tasks, now))),
-        titled("Waiting", abridged(&waiting, most, |jobs| waiting_jobs(jobs, now))),
-        titled("Tasks", tasks(others, now)),
-        titled("GPU-hours by job", abridged(&holders, most / 2, usage)),
+        titled("Running", abridged(&running, most.max(BRIEF_ADDRESSES), |tasks| running_tasks(tasks, users, now))),
+        titled("Waiting", abridged(&waiting, most, |jobs| waiting_jobs(jobs, users, now))),
+        titled("Tasks", tasks(others, users, now)),
+        titled("GPU-hours by job", abridged(&holders, most / 2, |jobs| usage(jobs, users))),
         titled("Alerts", abridged(alerts, most, alert_rows)),
         titled("Notices", lines(snapshot.summary.notices.iter().cloned().chain(cut))),
     ])
@@ -103,18 +115,27 @@ fn gpus(snapshot: &Snapshot) -> String {
     held + &or_empty(map::busy(gpus()).map(|busy| format!(", {busy} busy")))
 }
 
-fn running_tasks(tasks: &[&TaskView], now: Time) -> String {
+fn running_tasks(tasks: &[&TaskView], users: Users, now: Time) -> String {
     let rows = tasks.iter().map(|task| {
         let (executor, held) = (or_empty(task.executor.as_ref()), addresses(task.addresses.as_ref()));
-        [task.id.clone(), task.name.clone(), executor, held, or_empty(task.gpus.map(rounded)), run_time(task, now)]
+        [
+            task.id.clone(),
+            users.cell(&task.user),
+            task.name.clone(),
+            executor,
+            held,
+            or_empty(task.gpus.map(rounded)),
+            run_time(task, now),
+        ]
     });
-    table(["TASK", "NAME", "EXECUTOR", "GPU", "SHARE", "TIME"], rows)
+    table(["TASK", "USER", "NAME", "EXECUTOR", "GPU", "SHARE", "TIME"], rows)
 }
 
-fn waiting_jobs(jobs: &[&JobView], now: Time) -> String {
+fn waiting_jobs(jobs: &[&JobView], users: Users, now: Time) -> String {
     let rows = jobs.iter().map(|job| {
         [
             job.id.clone() + &or_empty(job.waiting.as_ref().map(|indices| format!(".{indices}"))),
+            users.cell(&job.user),
             job.name.clone(),
             job.counts.pending.to_string(),
             or_empty(job.needs.as_ref()),
@@ -123,13 +144,14 @@ fn waiting_jobs(jobs: &[&JobView], now: Time) -> String {
             or_empty(job.reason.as_ref()),
         ]
     });
-    table(["TASKS", "NAME", "COUNT", "NEEDS", "PRIORITY", "WAITED", "WHY"], rows)
+    table(["TASKS", "USER", "NAME", "COUNT", "NEEDS", "PRIORITY", "WAITED", "WHY"], rows)
 }
 
-pub(super) fn tasks<'a>(tasks: impl IntoIterator<Item = &'a TaskView>, now: Time) -> String {
+pub(super) fn tasks<'a>(tasks: impl IntoIterator<Item = &'a TaskView>, users: Users, now: Time) -> String {
     let rows = tasks.into_iter().map(|task| {
         [
             task.id.clone(),
+            users.cell(&task.user),
             task.name.clone(),
             task.state.to_string(),
             or_empty(task.executor.as_ref()),
@@ -139,17 +161,30 @@ pub(super) fn tasks<'a>(tasks: impl IntoIterator<Item = &'a TaskView>, now: Time
             or_empty(task.reason.as_ref()),
         ]
     });
-    table(["TASK", "NAME", "STATE", "EXECUTOR", "GPU", "TIME", "EXIT", "WHY"], rows)
+    table(["TASK", "USER", "NAME", "STATE", "EXECUTOR", "GPU", "TIME", "EXIT", "WHY"], rows)
 }
 
-fn usage(jobs: &[&JobView]) -> String {
+/// The cells for GPU-hours held and used, and for how busy that makes the GPUs.
+fn hours_cells(held: Option<f64>, used: Option<f64>) -> [String; 3] {
+    let busy = held.filter(|&held| held > 0.0).zip(used).map(|(held, used)| format!("{:.0}%", used / held * 100.0));
+    let [held, used] = [held, used].map(|hours| or_empty(hours.map(|hours| format!("{hours:.3}"))));
+    [held, used, or_empty(busy)]
+}
+
+fn usage(jobs: &[&JobView], users: Users) -> String {
     let rows = jobs.iter().map(|job| {
-        let (held, used) = (job.gpu_hours_held, job.gpu_hours_used);
-        let busy = held.zip(used).map(|(held, used)| format!("{:.0}%", used / held * 100.0));
-        let [held, used] = [held, used].map(|hours| or_empty(hours.map(|hours| format!("{hours:.3}"))));
-        [job.id.clone(), job.name.clone(), held, used, or_empty(busy), tally(job.counts)]
+        let [held, used, busy] = hours_cells(job.gpu_hours_held, job.gpu_hours_used);
+        [job.id.clone(), users.cell(&job.user), job.name.clone(), held, used, busy, tally(job.counts)]
     });
-    table(["JOB", "NAME", "HELD", "USED", "BUSY", "TASKS"], rows)
+    table(["JOB", "USER", "NAME", "HELD", "USED", "BUSY", "TASKS"], rows)
+}
+
+pub fn usage_by_user(users: &[UserUsage]) -> String {
+    let rows = users.iter().map(|usage| {
+        let [held, used, busy] = hours_cells(Some(usage.gpu_hours_held), usage.gpu_hours_used);
+        [usage.user.clone(), held, used, busy, usage.attempts.to_string()]
+    });
+    table(["USER", "GPU-HOURS HELD", "USED", "BUSY", "ATTEMPTS"], rows)
 }
 
 fn alert_rows(alerts: &[Alert]) -> String {

@@ -1,45 +1,33 @@
-//! Who may do what: the certificate, the tokens, the listeners, and the one check that every request passes.
+//! Who may do what. Every route, command and `run` is decided here.
 
-use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use ring::digest::{SHA256, digest};
 
-use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
-use axum::middleware::Next;
-use axum::response::Response;
-use axum::serve::Listener;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use subtle::ConstantTimeEq;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
-use tokio::net::{TcpListener, UnixListener, UnixStream};
-use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
+use super::driver::{Driver, Handle};
+use crate::api::{Command, Submission, limits};
+use crate::link::Call;
+use crate::model::{Code, Error, ErrorKind, JobId, Role, TaskSelector, User};
+use crate::store::Storage;
 
-use crate::api::READ_ONLY_HEADER;
-use crate::config::Home;
-use crate::link::{PROTOCOL, PROTOCOL_HEADER};
-use crate::model::{Error, ErrorKind, Role};
-
-const FOLDER: &str = "tls";
-const HANDSHAKE: Duration = Duration::from_secs(10);
-/// TCP connections that have not become an executor's link.
-const CONNECTIONS: usize = 1024;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Standing {
+    /// The account that the core runs as, through the socket.
+    Owner,
+    /// Sees and steers every job. On a private core, the bearer of an operator's or a viewer's token.
+    Admin,
+    /// Submits, and sees and steers their own jobs.
+    User,
+    /// As `User`, but starts nothing: an account outside `core.users`, or a viewer's token that names no user.
+    Guest,
+    Executor,
+}
 
 /// Who a request is from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Principal {
-    /// The core's own user, through the socket.
-    Owner,
-    Bearer(Role),
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Principal {
+    pub standing: Standing,
+    /// `None` on a private core.
+    pub user: Option<User>,
+    pub is_read_only: bool,
 }
 
 /// What a route needs.
@@ -50,178 +38,168 @@ pub enum Permission {
     Join,
 }
 
+pub fn forbidden(why: impl ToString) -> Error {
+    Error::new(ErrorKind::Forbidden, why)
+}
+
 impl Principal {
-    pub fn may(self, permission: Permission) -> bool {
-        matches!(
-            (self, permission),
-            (Self::Owner, _)
-                | (Self::Bearer(Role::Operator), Permission::Read | Permission::Change)
-                | (Self::Bearer(Role::Viewer), Permission::Read)
-                | (Self::Bearer(Role::Executor), Permission::Join)
-        )
+    /// The bearer of a private core's token.
+    pub fn bearer(role: Role) -> Self {
+        let standing = if role == Role::Executor { Standing::Executor } else { Standing::Admin };
+        Self { standing, user: None, is_read_only: role == Role::Viewer }
     }
-}
 
-/// How a listener learns a request's principal.
-#[derive(Clone)]
-pub enum Auth {
-    /// Only the owner can connect.
-    Socket,
-    Tokens(Arc<Vec<(Role, String)>>),
-}
-
-pub fn token_file(home: &Home, role: Role) -> PathBuf {
-    home.state.join(FOLDER).join(format!("{role}.token"))
-}
-
-pub async fn authorise(
-    State((auth, permission)): State<(Auth, Permission)>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    let principal = check_request(&auth, permission, request.headers())?;
-    request.extensions_mut().insert(principal);
-    Ok(next.run(request).await)
-}
-
-pub fn mismatch(theirs: &str) -> Error {
-    Error::refused(format!(
-        "version mismatch: the core (gpudeck {}) speaks protocol {PROTOCOL}, and this program {theirs}; use one build for both",
-        env!("CARGO_PKG_VERSION")
-    ))
-}
-
-fn check_request(auth: &Auth, permission: Permission, headers: &HeaderMap) -> Result<Principal, Error> {
-    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let forbidden = |why: String| Error::new(ErrorKind::Forbidden, why);
-    let mut principal = Principal::Owner;
-    if let Auth::Tokens(tokens) = auth {
-        let given = header(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-        let matching = tokens.iter().find(|(_, token)| token.as_bytes().ct_eq(given.as_bytes()).into());
-        principal = Principal::Bearer(matching.ok_or_else(|| forbidden("the token is missing or wrong".into()))?.0);
+    pub fn name(&self) -> Option<&str> {
+        self.user.as_ref().map(|user| user.name.as_str())
     }
-    if header(READ_ONLY_HEADER).is_some() && principal.may(Permission::Read) {
-        principal = Principal::Bearer(Role::Viewer);
+
+    pub fn is_admin(&self) -> bool {
+        matches!(self.standing, Standing::Owner | Standing::Admin)
     }
-    if let (Principal::Bearer(role), false) = (principal, principal.may(permission)) {
-        let what = match permission {
-            Permission::Read => "read the state",
-            Permission::Change => "change anything: it is read-only",
-            Permission::Join => "join as an executor",
+
+    /// Whether the private parts of this user's jobs are open to the principal. A job goes by its user's name, since a
+    /// removed account's uid is soon given to somebody else.
+    pub fn has_access_to(&self, user: &str) -> bool {
+        self.is_admin() || self.name() == Some(user)
+    }
+
+    /// Whether a setting's value is open to the principal. A webhook's address is its password.
+    pub fn may_see_setting(&self, key: &str) -> bool {
+        self.is_admin() || !key.starts_with("notify.")
+    }
+
+    pub fn check_route(&self, permission: Permission) -> Result<(), Error> {
+        let refusal = match (self.standing, permission) {
+            (Standing::Executor, Permission::Join) => return Ok(()),
+            (Standing::Executor, Permission::Read) => "the executor role may not read the state",
+            (Standing::Executor, Permission::Change) => "the executor role may not change anything",
+            (_, Permission::Change) if self.is_read_only => "the viewer role may not change anything: it is read-only",
+            (_, Permission::Read | Permission::Change) => return Ok(()),
+            (Standing::Owner, Permission::Join) if !self.is_read_only => return Ok(()),
+            (_, Permission::Join) => "you may not join as an executor: that needs the executor's token",
         };
-        return Err(forbidden(format!("the {role} role may not {what}")));
-    }
-    if let Some(theirs) = header(PROTOCOL_HEADER).filter(|theirs| *theirs != PROTOCOL.to_string()) {
-        return Err(mismatch(theirs));
-    }
-    Ok(principal)
-}
-
-/// The file's text, made first if it is missing.
-fn read_or_create(path: &Path, make: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
-    let unusable = |error: std::io::Error| Error::refused(format!("cannot use {}: {error}", path.display()));
-    if !path.try_exists().map_err(unusable)? {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(unusable)?;
-        file.write_all(make()?.as_bytes()).and_then(|()| file.as_file().sync_all()).map_err(unusable)?;
-        file.persist(path).map_err(|failed| unusable(failed.error))?;
-    }
-    std::fs::read_to_string(path).map_err(unusable)
-}
-
-pub struct Tcp {
-    listener: TcpListener,
-    acceptor: TlsAcceptor,
-    pub auth: Auth,
-    pub address: SocketAddr,
-}
-
-impl Tcp {
-    /// Makes the certificate and the tokens on first use. `names` are for clients that check them.
-    pub async fn bind(home: &Home, address: &str, mut names: Vec<String>) -> Result<Self, Error> {
-        let refused =
-            |error: std::io::Error| Error::refused(format!("cannot listen on {address} (core.listen): {error}"));
-        let listener = TcpListener::bind(address).await.map_err(refused)?;
-        let (address, folder) = (listener.local_addr().map_err(refused)?, home.private(FOLDER)?);
-        let broken = |error: &dyn std::fmt::Display| {
-            Error::refused(format!("{}: {error}; remove that folder for new keys", folder.display()))
-        };
-        let key = read_or_create(&folder.join("key.pem"), || {
-            Ok(rcgen::KeyPair::generate().map_err(Error::failed)?.serialize_pem())
-        })?;
-        names.extend(["localhost".into(), IpAddr::from([127, 0, 0, 1]).to_string()]);
-        let certificate = read_or_create(&folder.join("certificate.pem"), || {
-            let signed =
-                rcgen::KeyPair::from_pem(&key).and_then(|key| rcgen::CertificateParams::new(names)?.self_signed(&key));
-            Ok(signed.map_err(|error| broken(&error))?.pem())
-        })?;
-        let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(|error| broken(&error))?;
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| broken(&error))?;
-        let new_token = || {
-            let mut secret = [0; 32];
-            getrandom::fill(&mut secret).map_err(Error::failed)?;
-            Ok(format!("{}.{}\n", BASE64_URL_SAFE_NO_PAD.encode(secret), BASE64_URL_SAFE_NO_PAD.encode(&certificate)))
-        };
-        let mut tokens = Vec::new();
-        for &role in Role::ALL {
-            let token = read_or_create(&token_file(home, role), new_token)?.trim().to_owned();
-            // An emptied file must not let in a request with no token.
-            tokens.extend(token.contains('.').then_some((role, token)));
-        }
-        #[expect(deprecated, reason = "the process has one provider, which `main` installs")]
-        let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key);
-        let acceptor = Arc::new(tls.map_err(|error| broken(&error))?).into();
-        Ok(Self { listener, acceptor, auth: Auth::Tokens(tokens.into()), address })
+        Err(forbidden(refusal))
     }
 
-    pub async fn serve(mut self, router: Router) {
-        let slots = Arc::new(Semaphore::new(CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let (stream, _) = Listener::accept(&mut self.listener).await;
-            let _ = stream.set_nodelay(true);
-            // A viewer that vanished, or has stopped reading, gives up its slot.
-            let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000);
-            let (handshake, router) = (tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream)), router.clone());
-            tokio::spawn(async move {
-                if let Ok(Ok(stream)) = handshake.await {
-                    serve_http(stream, router, Some(HANDSHAKE * 3)).await;
-                }
-                drop(slot);
-            });
+    fn check_admin(&self, what: &str) -> Result<(), Error> {
+        if self.is_admin() { Ok(()) } else { Err(forbidden(format!("only an admin (core.admins) may {what}"))) }
+    }
+
+    pub fn check_may_start_tasks(&self) -> Result<(), Error> {
+        match (self.standing, self.name()) {
+            (Standing::Guest, name) => {
+                Err(forbidden(format!("{} is not among this core's users (core.users)", name.unwrap_or("the token"))))
+            }
+            _ => Ok(()),
         }
     }
-}
 
-/// `serve_run_client` gets the connections of `gpudeck run`, which speaks no HTTP.
-pub async fn serve_socket<F: Future<Output = ()> + Send>(
-    mut listener: UnixListener,
-    router: Router,
-    serve_run_client: impl FnOnce(BufReader<UnixStream>) -> F + Clone + Send + 'static,
-) {
-    let owner = rustix::process::geteuid().as_raw();
-    loop {
-        let (stream, _) = Listener::accept(&mut listener).await;
-        // The socket's mode says the same, but some file systems ignore modes.
-        if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
-            let (mut stream, router) = (BufReader::new(stream), router.clone());
-            let serve_run_client = serve_run_client.clone();
-            tokio::spawn(async move {
-                match stream.fill_buf().await {
-                    // No HTTP request starts with a brace.
-                    Ok([b'{', ..]) => serve_run_client(stream).await,
-                    _ => serve_http(stream, router, None).await,
-                }
-            });
+    /// Refuses a list of ids that would take the core's thread too long to go through.
+    pub fn check_id_count(&self, count: usize) -> Result<(), Error> {
+        if self.is_admin() || count <= limits::USER_IDS {
+            return Ok(());
         }
+        let why = format!("the request names {count} jobs or tasks, above the limit of {}", limits::USER_IDS);
+        Err(Error::refused(why).with_code(Code::OverLimit))
+    }
+
+    /// Makes the submission the principal's own.
+    fn sign(&self, submission: &mut Submission) -> Result<(), Error> {
+        self.check_may_start_tasks()?;
+        // The refusal of a setting that differs would give its value away.
+        if let Some(key) = submission.settings.keys().find(|key| !self.may_see_setting(key)) {
+            self.check_admin(&format!("give {key}"))?;
+        }
+        submission.user = self.user.clone();
+        // A key that is too long stays as it is, and is refused.
+        if let (Some(name), Some(key)) = (self.name(), submission.key.as_mut().filter(|key| key.len() <= limits::KEY)) {
+            let hash = digest(&SHA256, format!("{name}:{key}").as_bytes());
+            *key = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        }
+        Ok(())
     }
 }
 
-async fn serve_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
-    idle: Option<Duration>,
-) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(idle);
-    // A client that hangs up is no fault of the core's.
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades().await;
+/// The name of a job's user on a shared core. A job with none is from before the core was shared, and so is root's.
+fn user_of(selector: TaskSelector, driver: &mut Driver) -> Result<String, Error> {
+    let jobs = driver.core().scheduler().jobs();
+    Ok(match (jobs.get(selector.job), jobs.not_found(selector)) {
+        (Some(job), _) => job.record().user_name("root").into(),
+        (None, unknown) => driver.core().storage().job_record(selector.job)?.ok_or(unknown)?.user_name("root").into(),
+    })
+}
+
+/// Refuses unless every job is open to the principal. A job that is not there is refused too, since it could be
+/// another's by the time that the request is carried out.
+async fn check_jobs(
+    principal: &Principal,
+    selectors: Vec<TaskSelector>,
+    what: &'static str,
+    handle: &Handle,
+) -> Result<(), Error> {
+    if principal.is_admin() {
+        return Ok(());
+    }
+    let principal = principal.clone();
+    let check = move |driver: &mut Driver| {
+        for selector in selectors {
+            let user = user_of(selector, driver)?;
+            if !principal.has_access_to(&user) {
+                return Err(forbidden(format!("job {} is {user}'s; only they or an admin may {what}", selector.job)));
+            }
+        }
+        Ok(())
+    };
+    handle.ask(check).await
+}
+
+pub async fn check_logs(principal: &Principal, job: JobId, handle: &Handle) -> Result<(), Error> {
+    check_jobs(principal, vec![job.into()], "read its logs", handle).await
+}
+
+async fn check_change(principal: &Principal, ids: &[String], handle: &Handle) -> Result<(), Error> {
+    principal.check_id_count(ids.len())?;
+    let invalid = |why: String| Error::refused(why).with_code(Code::InvalidRequest);
+    let selectors = ids.iter().map(|id| id.parse().map_err(invalid)).collect::<Result<_, _>>()?;
+    check_jobs(principal, selectors, "change it", handle).await
+}
+
+/// Has no wildcard arm, so that a new command does not compile until it has a rule.
+#[deny(clippy::wildcard_enum_match_arm)]
+pub async fn check_command(principal: &Principal, command: &mut Command, handle: &Handle) -> Result<(), Error> {
+    match command {
+        Command::Submit(submission) => principal.sign(submission),
+        Command::Cancel { ids } => check_change(principal, ids, handle).await,
+        Command::Prioritise { id, .. } => check_change(principal, std::slice::from_ref(id), handle).await,
+        Command::Retry { ids } => {
+            principal.check_may_start_tasks()?;
+            check_change(principal, ids, handle).await
+        }
+        Command::Pause { .. } => principal.check_admin("pause or resume the queue"),
+        Command::Request { .. }
+        | Command::Target { .. }
+        | Command::Kill { .. }
+        | Command::Drain { .. }
+        | Command::Withdraw { .. } => principal.check_admin("steer executors"),
+        Command::Stop { .. } | Command::Leave | Command::View(_) => principal.check_admin("stop or restart the core"),
+    }
+}
+
+/// `peer_pid` is the process at the other end of the socket, by the kernel's word.
+pub async fn check_run(
+    principal: &Principal,
+    call: &mut Call,
+    peer_pid: Option<i32>,
+    handle: &Handle,
+) -> Result<(), Error> {
+    let Some(user) = &principal.user else { return Ok(()) };
+    // The core signals the supervisor as root. The pid may have changed hands since the socket was opened.
+    let uid = procfs::process::Process::new(call.supervisor as i32).and_then(|process| process.status());
+    if peer_pid != Some(call.supervisor as i32) || !uid.is_ok_and(|status| status.euid == user.uid) {
+        return Err(forbidden("the core can't see this process as yours, as from a container; use `gpudeck submit`"));
+    }
+    let Some(task) = call.task else { return principal.sign(&mut call.submission) };
+    // A `run` that returns gives its command again, so not even an admin may return to another's.
+    let as_user = Principal { standing: Standing::User, ..principal.clone() };
+    check_jobs(&as_user, vec![task.into()], "change it", handle).await
 }

@@ -26,20 +26,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::access::{Auth, Permission, Principal, authorise};
+use super::access::{self, Permission, Principal, Standing};
 use super::driver::{Driver, Setup};
 use super::feed::Feeds;
+use super::gate::{Turn, admit};
 use super::queries::Queries;
+use super::quota::Quota;
 use super::{links, logs};
 use crate::api::{
     COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply,
-    Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, WaitQuery, limits,
+    Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, UsageQuery, UserUsage, WaitQuery, limits,
 };
 use crate::channel;
 use crate::link::Briefing;
 use crate::mirror::alerts::{Patience, alerts};
 use crate::model::text::joined;
-use crate::model::{Error, ErrorKind, Role, Stream};
+use crate::model::{Error, ErrorKind, JobId, Role, Stream, TaskId};
 use crate::report;
 
 /// What a header's text can't hold as it is, besides bytes outside ASCII.
@@ -53,6 +55,7 @@ pub struct Api {
 }
 
 type Shared = State<Arc<Api>>;
+type Asker = Extension<Principal>;
 type Answer<T> = Result<Json<T>, Error>;
 /// A response that a handler builds itself, and that is documented as a `T`.
 type Built<T> = Result<UseApi<Response, T>, Error>;
@@ -125,7 +128,7 @@ fn describe_watch(operation: TransformOperation) -> TransformOperation {
 }
 
 /// Every route, with the permission that it needs. No route exists without one.
-pub fn routes(auth: &Auth) -> ApiRouter<Arc<Api>> {
+pub fn routes() -> ApiRouter<Arc<Api>> {
     use Permission::{Change, Join, Read};
     const INTERNAL: &str = "Used by gpudeck's own processes; not a stable interface";
     const LOG: &str = "Part of a task's log. The headers gpudeck-offset, gpudeck-complete and gpudeck-incomplete say \
@@ -139,6 +142,7 @@ pub fn routes(auth: &Auth) -> ApiRouter<Arc<Api>> {
         ("/v1/log", Read, get_with(log, summary(LOG))),
         ("/v1/logged/{job}/{stream}", Read, get_with(logged, summary("Which of a job's tasks have a log"))),
         ("/v1/timeline", Read, get_with(timeline, summary("Who held each address when"))),
+        ("/v1/usage", Read, get_with(usage, summary("GPU-hours by user"))),
         ("/v1/settings", Read, get_with(settings, summary("The settings in force"))),
         ("/v1/wait", Read, post_with(wait, summary("Wait up to 10 s for jobs or tasks to end"))),
         ("/metrics", Read, get_with(metrics, summary("Prometheus metrics"))),
@@ -146,81 +150,114 @@ pub fn routes(auth: &Auth) -> ApiRouter<Arc<Api>> {
         ("/v1/briefing", Join, get_with(briefing, summary(INTERNAL))),
         ("/v1/executor", Join, get_with(executor, summary(INTERNAL))),
     ] {
-        let roles = Role::ALL.iter().filter(|&&role| Principal::Bearer(role).may(permission));
+        let roles = Role::ALL.iter().filter(|&&role| Principal::bearer(role).check_route(permission).is_ok());
         let open_to = format!("Open to: the socket's owner, {}.", joined(roles, ", "));
-        let guarded = handler.layer(from_fn_with_state((auth.clone(), permission), authorise));
+        let turn = if ["/v1/watch", "/v1/wait"].contains(&path) { Turn::UntilRead } else { Turn::UntilAnswered };
+        let guarded = handler.layer(from_fn_with_state((permission, turn), admit));
         router = router.api_route_with(path, guarded, |item| item.description(&open_to));
     }
     router
 }
 
-pub fn router(api: &Arc<Api>, auth: &Auth) -> Router {
+pub fn router(api: &Arc<Api>) -> Router {
     let no_route = async || Error::unknown("there is no such route");
-    Router::from(routes(auth)).fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
+    Router::from(routes()).fallback(no_route).layer(DefaultBodyLimit::max(limits::REQUEST)).with_state(api.clone())
 }
 
-async fn status(State(api): Shared) -> Answer<Status> {
-    api.queries.handle.ask(|driver| Ok(Json(driver.status()))).await
+async fn status(State(api): Shared, Extension(principal): Asker) -> Answer<Status> {
+    let mut status = api.queries.handle.ask(|driver| Ok(driver.status())).await?;
+    status.settings.retain(|key, _| principal.may_see_setting(key));
+    Ok(Json(status))
 }
 
 async fn snapshot(
     State(api): Shared,
-    Extension(principal): Extension<Principal>,
+    Extension(principal): Asker,
     selection: Params<Selection>,
 ) -> Built<Json<Snapshot>> {
     let encode = |snapshot: Snapshot| Json(snapshot).into_response().into_api();
-    api.queries.snapshot(selection?.0, !principal.may(Permission::Change), encode).await
+    api.queries.snapshot(selection?.0, &principal, encode).await
 }
 
 async fn watch(
     State(api): Shared,
-    Extension(principal): Extension<Principal>,
+    Extension(principal): Asker,
+    Extension(quota): Extension<Option<Arc<Quota>>>,
     selection: Params<Selection>,
 ) -> Result<Response, Error> {
-    let frames = api.feeds.watch(selection?.0, !principal.may(Permission::Change))?;
+    let frames = api.feeds.watch(selection?.0, principal, quota.as_deref())?;
     Ok(([(CONTENT_TYPE, NDJSON)], Body::from_stream(frames.map(Ok::<Bytes, Infallible>))).into_response())
 }
 
-async fn details(State(api): Shared, Path(DetailsPath { id }): Path<DetailsPath>) -> Answer<Details> {
-    api.queries.details(id.parse().map_err(Error::refused)?).await.map(Json)
+async fn details(
+    State(api): Shared,
+    Extension(principal): Asker,
+    Path(DetailsPath { id }): Path<DetailsPath>,
+) -> Answer<Details> {
+    api.queries.details(id.parse().map_err(Error::refused)?, &principal).await.map(Json)
 }
 
-async fn log(State(api): Shared, query: Params<LogQuery>) -> Built<Bytes> {
-    let chunk = logs::read(&api.queries, api.setup.home.logs(), query?.0).await?;
+async fn log(State(api): Shared, Extension(principal): Asker, query: Params<LogQuery>) -> Built<Bytes> {
+    let Query(query) = query?;
+    let task: TaskId = query.task.parse().map_err(Error::refused)?;
+    access::check_logs(&principal, task.job, &api.queries.handle).await?;
+    let chunk = logs::read(&api.queries, api.setup.home.logs(), query).await?;
     let position = [(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())];
     let incomplete = chunk.incomplete.map(|why| [(INCOMPLETE_HEADER, utf8_percent_encode(&why, ESCAPED).to_string())]);
     Ok((position, incomplete, chunk.bytes).into_response().into_api())
 }
 
-async fn logged(State(api): Shared, Path(LoggedPath { job, stream }): Path<LoggedPath>) -> Answer<Logged> {
+async fn logged(
+    State(api): Shared,
+    Extension(principal): Asker,
+    Path(LoggedPath { job, stream }): Path<LoggedPath>,
+) -> Answer<Logged> {
     let stream: Stream = stream.parse().map_err(Error::refused)?;
-    logs::logged(&api.queries, api.setup.home.logs(), job.parse().map_err(Error::refused)?, stream).await.map(Json)
+    let job: JobId = job.parse().map_err(Error::refused)?;
+    access::check_logs(&principal, job, &api.queries.handle).await?;
+    logs::logged(&api.queries, api.setup.home.logs(), job, stream).await.map(Json)
 }
 
 async fn timeline(State(api): Shared, query: Params<TimelineQuery>) -> Answer<Timeline> {
     api.queries.timeline(query?.0).await.map(Json)
 }
 
-async fn settings(State(api): Shared) -> Answer<Vec<SettingView>> {
-    Ok(Json(api.setup.config.listing()))
+async fn usage(State(api): Shared, query: Params<UsageQuery>) -> Answer<Vec<UserUsage>> {
+    api.queries.usage(query?.0).await.map(Json)
 }
 
-async fn wait(State(api): Shared, JsonBody(query): JsonBody<WaitQuery>) -> Answer<Progress> {
-    api.queries.handle.wait(query).await.map(Json)
+async fn settings(State(api): Shared, Extension(principal): Asker) -> Answer<Vec<SettingView>> {
+    let mut settings = api.setup.config.listing();
+    settings.retain(|setting| principal.may_see_setting(&setting.key));
+    Ok(Json(settings))
 }
 
-async fn metrics(State(api): Shared) -> Built<String> {
+async fn wait(
+    State(api): Shared,
+    Extension(principal): Asker,
+    JsonBody(query): JsonBody<WaitQuery>,
+) -> Answer<Progress> {
+    principal.check_id_count(query.ids.len())?;
+    api.queries.wait(query, &principal).await.map(Json)
+}
+
+async fn metrics(State(api): Shared, Extension(principal): Asker) -> Built<String> {
     let (selection, patience) = (
         Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
         Patience { idle: api.setup.config.alert_idle, request: api.setup.config.alert_request },
     );
     let text = api
         .queries
-        .snapshot(selection, true, move |all| report::prometheus(&all, &alerts(&all, all.taken_at, patience)));
+        .snapshot(selection, &principal, move |all| report::prometheus(&all, &alerts(&all, all.taken_at, patience)));
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response().into_api())
 }
 
-async fn command(State(api): Shared, JsonBody(command): JsonBody<Command>) -> Answer<Reply> {
+async fn command(
+    State(api): Shared,
+    Extension(principal): Asker,
+    JsonBody(mut command): JsonBody<Command>,
+) -> Answer<Reply> {
+    access::check_command(&principal, &mut command, &api.queries.handle).await?;
     if let Command::Submit(submission) = &command {
         api.setup.config.conflicts(&submission.settings)?;
     }
@@ -235,10 +272,10 @@ async fn briefing(State(api): Shared, query: Params<HashMap<String, String>>) ->
         .into_response())
 }
 
-async fn executor(State(api): Shared, Extension(principal): Extension<Principal>, request: Request) -> Response {
+async fn executor(State(api): Shared, Extension(principal): Asker, request: Request) -> Response {
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
-            let (link, on_host) = (channel::open(TokioIo::new(stream)), principal == Principal::Owner);
+            let (link, on_host) = (channel::open(TokioIo::new(stream)), principal.standing == Standing::Owner);
             links::serve_executor(api.queries.handle.clone(), api.setup.clone(), link, on_host).await;
         }
     });

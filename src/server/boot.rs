@@ -11,17 +11,19 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::access::{Auth, Tcp, serve_socket, token_file};
+use super::accounts;
 use super::api::{Api, router};
 use super::clock::Clock;
 use super::driver::{Driver, FLAGS, Handle, Setup};
 use super::feed::Feeds;
-use super::links;
+use super::gate::Gate;
+use super::listeners::{Server, Tcp};
 use super::manager_thread::ManagerThread;
 use super::queries::Queries;
 use super::socket::{self, OpenFile};
+use super::tokens::token_file;
 use crate::api::OsText;
-use crate::config::{Config, Home, ManagerKind, Sources};
+use crate::config::{Config, Home, ManagerKind, Sources, sharing};
 use crate::core::{self, Core};
 use crate::device::{self, Survey, Telemetry};
 use crate::manager::local::Local;
@@ -63,6 +65,8 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         sources = earlier;
     }
     let config = Config::load(&sources, &home)?;
+    sharing::prepare_home(&sources, &home)?;
+    let (owner, is_shared) = (accounts::own_name().await, config.sharing.is_some());
     let survey = device::survey(&config)?;
     let is_reconfigured = has_new_settings(&store, &config, &survey, &saved)?;
     let prefix = prefix(&home, &mut store)?;
@@ -88,20 +92,19 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     let clock = Clock::start();
     clock.take_over(&mut store, &mut saved)?;
 
-    let listener = socket::bind(&home).map_err(unusable)?;
+    let listener = socket::bind(&home, is_shared).map_err(unusable)?;
     let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
     let setup = Arc::new(Setup { config, home, url, clock, store_file, notices: recovery.into_iter().collect() });
     let version = watch::Sender::new(0);
-    let queries = Queries { handle: handle.clone(), history: History::new(&setup.home.state).into() };
+    let queries = Queries { handle: handle.clone(), history: History::new(&setup.home.state).into(), owner, is_shared };
     let api = Arc::new(Api { feeds: Feeds::new(queries.clone(), version.subscribe()), queries, setup: setup.clone() });
-    let (client_handle, client_setup) = (handle.clone(), setup.clone());
-    let serve_client = move |stream| links::serve_client(client_handle, client_setup, crate::channel::open(stream));
-    let socket_router = router(&api, &Auth::Socket);
-    let serve = move |listener| serve_socket(listener, socket_router.clone(), serve_client.clone());
-    tokio::spawn(socket::keep_serving(listener, setup.home.clone(), setup.store_file.clone(), serve));
+    let gate = Gate::new(setup.config.sharing.clone());
+    let server = Server { router: router(&api), gate, handle: handle.clone(), setup: setup.clone() };
+    let local = server.clone();
+    let serve = move |listener| local.clone().serve_socket(listener);
+    tokio::spawn(socket::keep_serving(listener, setup.home.clone(), is_shared, setup.store_file.clone(), serve));
     if let Some(tcp) = tcp {
-        let router = router(&api, &tcp.auth);
-        tokio::spawn(tcp.serve(router));
+        tokio::spawn(tcp.serve(server));
     }
     let config = &setup.config;
     let telemetry = sample(&survey, config, &prefix, &handle);

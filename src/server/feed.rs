@@ -1,4 +1,4 @@
-//! Watches. Viewers with the same selection share one feed, whose deltas are made and encoded once.
+//! Watches. Viewers with the same selection and rights share one feed, whose deltas are made and encoded once.
 //!
 //! A feed keeps only its latest edition. A viewer that has missed one gets a whole snapshot next, so
 //! a slow viewer costs no memory and never slows the core.
@@ -12,7 +12,9 @@ use futures_util::Stream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::access::Principal;
 use super::queries::Queries;
+use super::quota::Quota;
 use crate::api::{Frame, Selection, Snapshot, limits};
 use crate::model::Error;
 use crate::{channel, mirror};
@@ -30,7 +32,7 @@ struct Edition {
     whole: OnceLock<Bytes>,
 }
 
-type Key = (Selection, bool);
+type Key = (Selection, Principal);
 type Latest = Option<Arc<Edition>>;
 
 pub struct Feeds {
@@ -52,12 +54,14 @@ impl Feeds {
     pub fn watch(
         self: &Arc<Self>,
         selection: Selection,
-        read_only: bool,
+        principal: Principal,
+        quota: Option<&Quota>,
     ) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
+        let users_seat = quota.map(Quota::viewer).transpose()?;
         let seat = self.seats.clone().try_acquire_owned();
         let seat =
             seat.map_err(|_| Error::refused(format!("the core has {} viewers, which is its limit", limits::VIEWERS)))?;
-        let key = (selection, read_only);
+        let (key, seat) = ((selection, principal), (seat, users_seat));
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let feed = open.entry(key.clone()).or_insert_with(|| {
             let feed = watch::Sender::new(None);
@@ -83,12 +87,22 @@ impl Feeds {
         }))
     }
 
+    /// The feeds of one user of a shared core take no more time together than one would alone.
+    fn feeds_of_user(&self, principal: &Principal) -> u32 {
+        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.queries.is_shared {
+            open.keys().filter(|(_, other)| other.user == principal.user).count() as u32
+        } else {
+            1
+        }
+    }
+
     async fn publish(self: Arc<Self>, key: Key, feed: watch::Sender<Latest>) {
         let mut changes = self.changes.clone();
         loop {
             changes.mark_unchanged();
             let (began, last) = (Instant::now(), feed.borrow().clone());
-            let edition = self.queries.snapshot(key.0.clone(), key.1, move |snapshot| Edition {
+            let edition = self.queries.snapshot(key.0.clone(), &key.1, move |snapshot| Edition {
                 number: last.as_ref().map_or(1, |last| last.number + 1),
                 delta: last
                     .map(|last| encoded(Frame::Delta(mirror::diff(&last.snapshot, &snapshot).into())))
@@ -97,7 +111,7 @@ impl Feeds {
                 snapshot,
             });
             let made = edition.await.map(|edition| feed.send_replace(Some(edition.into())));
-            sleep(FRAME.max(began.elapsed() * REST)).await;
+            sleep(FRAME.max(began.elapsed() * REST * self.feeds_of_user(&key.1))).await;
             let _ = timeout(HEARTBEAT, changes.changed()).await;
             let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
             if made.is_err() || feed.is_closed() {

@@ -6,15 +6,20 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::access::mismatch;
+use super::access::{self, Principal};
 use super::driver::{Driver, Handle, Recipient, Setup};
+use super::gate::mismatch;
+use super::quota::Quota;
+use crate::api::limits;
 use crate::channel::{Inbox, Outbox};
-use crate::executor::supervisor::open_log;
+use crate::executor::supervisor::{check_log_limits, open_log};
 use crate::link::{Call, FromExecutor, FromRunClient, PROTOCOL, ToExecutor, ToRunClient};
-use crate::model::Run;
+use crate::model::{Code, Error, Run};
 use crate::process;
 
 const HELLO_WITHIN: Duration = Duration::from_secs(30);
+/// The most bytes in a message of a `run` after its call: a piece of input, or a result.
+const RUN_MESSAGE: usize = 256 << 10;
 
 /// `on_host` says that the link came through the owner's socket.
 pub async fn serve_executor(
@@ -38,9 +43,16 @@ pub async fn serve_executor(
         match timeout(patience, inbox.receive()).await {
             Ok(Ok(FromExecutor::Output { log, offset, bytes })) => {
                 let path = logs.join(log.file());
+                let is_shared = setup.config.sharing.is_some();
+                let write = move |file: std::fs::File| {
+                    if is_shared {
+                        check_log_limits(&file, offset.saturating_add(bytes.0.len() as u64))?;
+                    }
+                    file.write_all_at(&bytes.0, offset)
+                };
                 let append = move |driver: &mut Driver| {
                     if driver.core().may_write_log(peer, log) {
-                        match open_log(&path).and_then(|file| file.write_all_at(&bytes.0, offset)) {
+                        match open_log(&path).and_then(write) {
                             Ok(()) => driver.core().log_grew(log),
                             Err(error) => driver.core().log_failed(log.task, error.to_string()),
                         }
@@ -61,19 +73,56 @@ pub async fn serve_executor(
     });
 }
 
-pub async fn serve_client(handle: Handle, setup: Arc<Setup>, (mut inbox, link): (Inbox<Call>, Outbox<ToRunClient>)) {
-    let Some(call) = inbox.receive().await.ok().filter(|call| call.protocol == PROTOCOL) else {
-        return link.send(ToRunClient::Refused(mismatch("another")));
+/// Who opened the link of a `run`.
+pub struct RunClient {
+    pub principal: Principal,
+    pub pid: Option<i32>,
+    pub quota: Option<Arc<Quota>>,
+}
+
+type ClientLink = (Inbox<Call>, Outbox<ToRunClient>);
+
+/// Waits for the call, since a client that can't send its call doesn't read the answer.
+pub async fn refuse_client(error: Error, (inbox, link): ClientLink) {
+    let _ = inbox.at_most(limits::USER_REQUEST).receive().await;
+    link.send(ToRunClient::Refused(error));
+}
+
+pub async fn serve_client(handle: Handle, setup: Arc<Setup>, client: RunClient, (mut inbox, link): ClientLink) {
+    let mut turn = None;
+    if let Some(quota) = &client.quota {
+        (turn, inbox) = (quota.turn().await, inbox.at_most(limits::USER_REQUEST));
+    }
+    let Ok(call) = timeout(HELLO_WITHIN, inbox.receive()).await else { return };
+    if let Some(quota) = &client.quota {
+        quota.pace(inbox.last_size()).await;
+        inbox = inbox.at_most(RUN_MESSAGE);
+    }
+    drop(turn);
+    let mut call = match call {
+        Ok(call) if call.protocol == PROTOCOL => call,
+        Err(error) if error.kind() == std::io::ErrorKind::Other => {
+            let error = Error::refused("the command and its environment are too large").with_code(Code::OverLimit);
+            return link.send(ToRunClient::Refused(error));
+        }
+        _ => return link.send(ToRunClient::Refused(mismatch("another"))),
     };
+    // The supervisor is identified first, so that the process that passes the check can't be an earlier one with its pid.
+    let child = process::identify(call.supervisor as i32).filter(|&(_, parent)| parent == call.pid as i32);
+    if let Err(error) = access::check_run(&client.principal, &mut call, client.pid, &handle).await {
+        return link.send(ToRunClient::Refused(error));
+    }
     // A client that a core has queued already goes on, whatever the settings have become.
     if let (None, Err(error)) = (call.task, setup.config.conflicts(&call.submission.settings)) {
         return link.send(ToRunClient::Refused(error));
     }
-    let child = process::identify(call.supervisor as i32).filter(|&(_, parent)| parent == call.pid as i32);
     let (peer, mut inbox) = (handle.add_peer(Recipient::Client(link)), inbox.then::<FromRunClient>());
     handle.post(move |driver| driver.core().client_connected(peer, call, child.map(|(supervisor, _)| supervisor)));
     while let Ok(message) = inbox.receive().await {
         handle.post(move |driver| driver.core().client_said(peer, message));
+        if let Some(quota) = &client.quota {
+            quota.pace(inbox.last_size()).await;
+        }
     }
     handle.post(move |driver| {
         driver.core().client_disconnected(peer);

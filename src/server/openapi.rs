@@ -4,7 +4,6 @@ use aide::openapi::{OpenApi, SecurityScheme};
 use axum::Json;
 use schemars::generate::SchemaSettings;
 
-use super::access::Auth;
 use super::api::routes;
 use crate::model::Error;
 
@@ -20,7 +19,7 @@ pub fn openapi() -> serde_json::Value {
         extensions: Default::default(),
     };
     let mut document = OpenApi::default();
-    let _ = routes(&Auth::Socket).finish_api_with(&mut document, |api| {
+    let _ = routes().finish_api_with(&mut document, |api| {
         let api = api.title("gpudeck core").version("1").security_scheme("token", token).security_requirement("token");
         api.default_response_with::<Json<Error>, _>(|response| {
             response.description("400 refused, 403 forbidden, 404 unknown, 500 failed, 503 stopping")

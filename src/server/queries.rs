@@ -3,11 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::access::{Principal, Standing};
 use super::driver::{Driver, Handle};
-use crate::api::{Ability, Details, Selection, Snapshot, Span, Timeline, TimelineQuery};
+use super::redact::Redactor;
+use super::usage::Tally;
+use crate::api::{
+    Details, Progress, Selection, Snapshot, Span, Timeline, TimelineQuery, UsageQuery, UserUsage, WaitQuery, limits,
+};
 use crate::model::text::{brief, joined};
-use crate::model::{Address, Error, Resources, TaskSelector, TaskState, Time};
-use crate::record::{ExecutorRecord, JobRecord};
+use crate::model::{Address, Counts, Error, Resources, TaskSelector, TaskState, Time};
+use crate::record::{Assignment, ExecutorRecord, JobRecord};
 use crate::sched::LiveView;
 use crate::store::{History, StoreError};
 
@@ -19,6 +24,9 @@ const MOST_SPANS: usize = 200_000;
 pub struct Queries {
     pub handle: Handle,
     pub history: Arc<History>,
+    /// The core's own account, which has the jobs that name no user.
+    pub owner: String,
+    pub is_shared: bool,
 }
 
 fn cut<T>(rows: &mut Vec<T>, most: usize) -> bool {
@@ -33,7 +41,24 @@ fn catch_up(driver: &mut Driver) -> Result<i64, Error> {
     Ok(driver.core().storage().position()?)
 }
 
+/// Brings the store up to this moment, and returns the attempts that it therefore lacks.
+fn running_attempts(driver: &mut Driver) -> Result<Vec<(JobRecord, Assignment)>, Error> {
+    catch_up(driver)?;
+    let scheduler = driver.core().scheduler();
+    let assignments = scheduler.cluster().tasks(..).map(|running| running.assignment.clone());
+    Ok(assignments.filter_map(|one| Some((scheduler.jobs().get(one.run.task.job)?.record().clone(), one))).collect())
+}
+
 impl Queries {
+    fn redactor(&self, principal: &Principal) -> Redactor {
+        Redactor { principal: principal.clone(), owner: self.owner.clone(), is_shared: self.is_shared }
+    }
+
+    /// The most rows in one list.
+    fn most_rows(&self, principal: &Principal) -> usize {
+        if self.is_shared && principal.standing != Standing::Owner { limits::USER_ROWS } else { Selection::ALL }
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&History) -> Result<T, StoreError> + Send + 'static,
@@ -52,12 +77,13 @@ impl Queries {
     pub async fn snapshot<T: Send + 'static>(
         &self,
         selection: Selection,
-        read_only: bool,
+        principal: &Principal,
         finish: impl FnOnce(Snapshot) -> T + Send + 'static,
     ) -> Result<T, Error> {
+        let (most, redactor) = (self.most_rows(principal), self.redactor(principal));
         let selection = Selection {
-            limit: selection.limit.min(Selection::ALL),
-            per_state: selection.per_state.map(|each| each.min(Selection::ALL)),
+            limit: selection.limit.min(most),
+            per_state: selection.per_state.map(|each| each.min(most)),
             ..selection
         };
         let wanted = selection.clone();
@@ -66,19 +92,56 @@ impl Queries {
             live.snapshot.summary.notices.extend(driver.notices());
             Ok((live, position))
         });
-        let (mut live, position) = live.await?;
-        if read_only {
-            let changes = [Ability::Request, Ability::Kill, Ability::Drain, Ability::Withdraw, Ability::Queue];
-            live.snapshot
-                .summary
-                .source
-                .cannot
-                .extend(changes.map(|ability| (ability, "this view is read-only".into())));
-        }
-        self.read(move |history| complete(live, &selection, history, position).map(finish)).await
+        let (live, position) = live.await?;
+        self.read(move |history| {
+            let mut snapshot = complete(live, &selection, history, position)?;
+            redactor.snapshot(&mut snapshot);
+            Ok(finish(snapshot))
+        })
+        .await
     }
 
-    pub async fn details(&self, selector: TaskSelector) -> Result<Details, Error> {
+    /// On a shared core, no ids stand for the principal's own unfinished jobs.
+    pub async fn wait(&self, mut query: WaitQuery, principal: &Principal) -> Result<Progress, Error> {
+        if query.ids.is_empty() && self.is_shared {
+            let (name, owner) = (principal.name().map(String::from), self.owner.clone());
+            let own = self.handle.ask(move |driver| {
+                let jobs = driver.core().scheduler().jobs().iter().map(|job| job.record());
+                let own = jobs.filter(|job| job.ended_at.is_none() && Some(job.user_name(&owner)) == name.as_deref());
+                Ok(own.map(|job| job.id.into()).collect())
+            });
+            query.ids = own.await?;
+            if query.ids.is_empty() {
+                return Ok(Progress { ids: Vec::new(), counts: Counts::default(), unsuccessful: Vec::new() });
+            }
+        }
+        self.handle.wait(query).await
+    }
+
+    pub async fn usage(&self, UsageQuery { from }: UsageQuery) -> Result<Vec<UserUsage>, Error> {
+        let live = self.handle.ask(|driver| Ok((running_attempts(driver)?, driver.core().scheduler().now())));
+        let ((running, now), owner) = (live.await?, self.owner.clone());
+        self.read(move |history| {
+            let mut tally = Tally::new(from, &owner);
+            for (job, assignment) in &running {
+                tally.add_running(job, assignment.run.started, now);
+            }
+            let counted: HashSet<_> = running.iter().map(|(_, one)| (one.run.task, one.run.attempt)).collect();
+            history.attempts(from, |job, outcome| {
+                // An attempt may have ended since the running ones were listed.
+                if let (Some(attempt), Some(index)) = (&outcome.attempt, outcome.indices.first())
+                    && !counted.contains(&(job.id.task(index), attempt.number))
+                {
+                    tally.add_ended(job, attempt.started, outcome.at);
+                }
+                true
+            })?;
+            Ok(tally.by_user())
+        })
+        .await
+    }
+
+    pub async fn details(&self, selector: TaskSelector, principal: &Principal) -> Result<Details, Error> {
         let live = self.handle.ask(move |driver| {
             catch_up(driver)?;
             let scheduler = driver.core().scheduler();
@@ -114,7 +177,7 @@ impl Queries {
                         history: Some(0),
                         ..Selection::default()
                     };
-                    tasks.extend(self.snapshot(selection, false, |snapshot| snapshot.tasks).await?);
+                    tasks.extend(self.snapshot(selection, principal, |snapshot| snapshot.tasks).await?);
                 }
             }
         }
@@ -128,23 +191,17 @@ impl Queries {
             ("time limit", record.time_limit.map(brief)),
             ("retries", (record.retries > 0).then(|| record.retries.to_string())),
         ];
-        Ok(Details {
+        let mut details = Details {
             job,
             tasks,
             facts: facts.into_iter().filter_map(|(label, value)| Some((label.into(), value?))).collect(),
-        })
+        };
+        self.redactor(principal).details(&mut details);
+        Ok(details)
     }
 
     pub async fn timeline(&self, query: TimelineQuery) -> Result<Timeline, Error> {
-        let running = self.handle.ask(|driver| {
-            catch_up(driver)?;
-            let scheduler = driver.core().scheduler();
-            let assignments = scheduler.cluster().tasks(..).map(|running| running.assignment.clone());
-            let with_jobs =
-                assignments.filter_map(|one| Some((scheduler.jobs().get(one.run.task.job)?.record().clone(), one)));
-            Ok(with_jobs.collect::<Vec<_>>())
-        });
-        let running = running.await?;
+        let (running, owner) = (self.handle.ask(running_attempts).await?, self.owner.clone());
         self.read(move |history| {
             let executors: HashMap<_, ExecutorRecord> =
                 history.executors(query.from)?.into_iter().map(|record| (record.id, record)).collect();
@@ -181,6 +238,9 @@ impl Queries {
                 timeline.spans.extend(spans(on, &attempt.addresses, task, attempt.started, Some(outcome.at)));
                 true
             })?;
+            for span in timeline.spans.iter_mut().filter(|span| span.task.is_some()) {
+                span.user.get_or_insert_with(|| owner.clone());
+            }
             timeline.spans.sort_by_key(|span| span.from);
             Ok(timeline)
         })
@@ -202,6 +262,7 @@ fn spans<'a>(
         address: Some(address.clone()),
         task: task.map(|(job, index, _)| job.id.task(index).to_string()),
         name: task.map(|(job, ..)| job.name.clone()),
+        user: task.and_then(|(job, ..)| Some(job.user.as_ref()?.name.clone())),
         state: task.map(|(.., state)| state),
         share: task.and_then(|(job, ..)| Some(job.needs.resources.get(resource)?.share().as_f64())),
         from,

@@ -1,7 +1,7 @@
 //! The core's socket and store as files, which a user or a cleaner of old files may delete.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -34,17 +34,22 @@ impl OpenFile {
 }
 
 /// Only for the core that holds the home's lock.
-pub fn bind(home: &Home) -> io::Result<UnixListener> {
+pub fn bind(home: &Home, is_shared: bool) -> io::Result<UnixListener> {
     let socket = home.socket()?;
     // Left by a core that died.
     let _ = std::fs::remove_file(&socket.path);
-    UnixListener::bind(&socket.path)
+    let listener = UnixListener::bind(&socket.path)?;
+    if is_shared {
+        std::fs::set_permissions(&socket.path, std::fs::Permissions::from_mode(0o666))?;
+    }
+    Ok(listener)
 }
 
 /// Serves `listener`, and a new one whenever the socket is deleted. A home whose `store` is gone is the next core's.
 pub async fn keep_serving<F: Future>(
     mut listener: UnixListener,
     home: Home,
+    is_shared: bool,
     store: OpenFile,
     serve: impl Fn(UnixListener) -> F,
 ) {
@@ -53,7 +58,7 @@ pub async fn keep_serving<F: Future>(
             loop {
                 tokio::time::sleep(CHECK_INTERVAL).await;
                 if home.socket_file().try_exists().is_ok_and(|exists| !exists) && !store.is_deleted() {
-                    match bind(&home) {
+                    match bind(&home, is_shared) {
                         Ok(listener) => return listener,
                         Err(error) => tracing::warn!("the socket was deleted, and can't be made again: {error}"),
                     }

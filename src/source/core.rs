@@ -20,7 +20,7 @@ use crate::api::{
     Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, limits,
 };
 use crate::channel::{self, Inbox, Outbox};
-use crate::config::{Home, SocketPath};
+use crate::config::{Home, SocketPath, Sources, sharing};
 use crate::link::{FromExecutor, PROTOCOL, PROTOCOL_HEADER, ToExecutor};
 use crate::model::{Code, Error, ErrorKind};
 
@@ -36,11 +36,20 @@ pub struct Client {
     place: String,
     token: Option<String>,
     read_only: bool,
-    _socket: Option<Arc<SocketPath>>,
+    /// For a core on this host.
+    local: Option<Arc<(Home, SocketPath)>>,
 }
 
 fn no_core(message: String) -> Error {
     Error::unreachable(message).with_code(Code::NoCore)
+}
+
+fn not_running(home: &Home) -> Error {
+    let place = home.state.display();
+    no_core(match sharing::is_shared(&Sources::default(), home) {
+        true => format!("the shared core in {place} is not running; root starts it with `gpudeck core start`"),
+        false => format!("no core is running in {place}; `gpudeck core start` starts one"),
+    })
 }
 
 fn builder() -> ClientBuilder {
@@ -54,11 +63,11 @@ fn builder() -> ClientBuilder {
 impl Client {
     pub fn local(home: &Home) -> Result<Self, Error> {
         let place = format!("in {}", home.state.display());
-        let socket = home.socket().map_err(|error| no_core(format!("no core is running {place} ({error})")))?;
+        let socket = home.socket().map_err(|_| not_running(home))?;
         // With no roots to load, the client is built at once.
         let http = builder().unix_socket(socket.path.clone()).tls_certs_only([]).build().map_err(Error::failed)?;
         let base = Url::parse("http://core").map_err(Error::failed)?;
-        Ok(Self { http, base, place, token: None, read_only: false, _socket: Some(socket.into()) })
+        Ok(Self { http, base, place, token: None, read_only: false, local: Some((home.clone(), socket).into()) })
     }
 
     /// A token is a secret, a dot, and the core's certificate, which is the only one trusted.
@@ -83,7 +92,7 @@ impl Client {
             place: format!("at {spelt}"),
             token: Some(token.trim().into()),
             read_only: false,
-            _socket: None,
+            local: None,
         })
     }
 
@@ -108,13 +117,13 @@ impl Client {
     fn error(&self, error: reqwest::Error) -> Error {
         let (place, cause) = (&self.place, root_cause(&error));
         let denied = cause.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::PermissionDenied);
-        match (error.is_connect(), &self.token) {
-            (true, Some(_)) if is_bad_certificate(cause) => {
+        match (error.is_connect(), self.local.as_deref()) {
+            (true, None) if is_bad_certificate(cause) => {
                 Error::new(ErrorKind::Forbidden, format!("the token is not from the core {place} ({cause})"))
             }
-            (true, Some(_)) => no_core(format!("no core answers {place}: {cause}")),
-            (true, None) if denied => Error::unreachable(format!("the core {place} is another user's")),
-            (true, None) => no_core(format!("no core is running {place}; `gpudeck core start` starts one")),
+            (true, None) => no_core(format!("no core answers {place}: {cause}")),
+            (true, Some(_)) if denied => Error::unreachable(format!("the core {place} is another user's")),
+            (true, Some((home, _))) => not_running(home),
             (false, _) => {
                 Error::unreachable(format!("the core {place} did not answer: {cause}")).with_code(Code::NoAnswer)
             }

@@ -2,7 +2,7 @@
 
 use super::dialog::{Confirm, Dialog, Question, forms, questions};
 use super::prelude::*;
-use crate::api::{Command, ViewCommand};
+use crate::api::{Ability, Command, ViewCommand};
 use crate::model::{TaskState, Time};
 
 pub const READ_ONLY: &str = "this console is read-only";
@@ -33,8 +33,24 @@ pub fn unsupported(action: Action, model: &ViewModel) -> Option<&str> {
     } else if action == Action::Applications && summary.source.applications.is_empty() {
         Some("only a Spark master or History Server has applications to choose from")
     } else {
-        summary.source.cannot.get(&action.needs()?).map(String::as_str)
+        let needs = [action.needs(), (action == Action::Pause).then_some(Ability::Pause)];
+        needs.iter().flatten().find_map(|ability| summary.source.cannot.get(ability)).map(String::as_str)
     }
+}
+
+/// Why an action is not open to this user for the selection, which is then another user's work.
+pub fn forbidden<'a>(action: Action, selection: Option<&Item>, model: &'a ViewModel) -> Option<&'a str> {
+    let source = &model.summary().source;
+    let reason = source.cannot.get(&Ability::OthersJobs)?;
+    let work = match action {
+        Action::Submit | Action::Pause => return None,
+        Action::Logs => Item::Task(selection?.task(model)?),
+        _ if action.entry().group == Group::Queue => selection?.work(model)?,
+        _ => return None,
+    };
+    let id = work.work_id()?;
+    let user = model.find_task(id).map(|task| &task.user).or(model.find_job(id).map(|job| &job.user))?;
+    (*user != source.user).then_some(reason)
 }
 
 /// What an action does to the selection, or what must be selected first.

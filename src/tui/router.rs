@@ -67,6 +67,9 @@ impl Router {
         if let Some(reason) = commands::unsupported(action, model) {
             return Some(reason.into());
         }
+        if let Some(reason) = commands::forbidden(action, selection, model) {
+            return Some(format!("{}: {reason}", entry.name));
+        }
         if entry.group.changes_source() && !matches!(model.connection, Connection::Live { .. }) {
             return Some("the source is not answering; nothing can be changed until it is back".into());
         }

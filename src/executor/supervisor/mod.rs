@@ -20,7 +20,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{getpid, set_child_subreaper};
 
-pub use output::open_log;
+pub use output::{check_log_limits, open_log};
 pub(super) use owner::Owner;
 pub(super) use protocol::{FromSupervisor, Lines, Mode, Order, ToSupervisor, folder_id};
 

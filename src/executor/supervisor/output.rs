@@ -18,6 +18,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use super::protocol::{FromSupervisor, Mode, Order};
+use crate::api::limits;
 use crate::link::{Input, Relay};
 use crate::model::{LogId, Stream};
 
@@ -30,11 +31,26 @@ pub fn open_log(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// Whether the log of a shared core's user may grow to `size` bytes, on a disk that the other users need too.
+pub fn check_log_limits(log: &File, size: u64) -> io::Result<()> {
+    if size > limits::USER_LOG {
+        return Err(io::Error::other(format!("it reached a shared core's limit of {} GiB", limits::USER_LOG >> 30)));
+    }
+    let is_nearly_full =
+        |disk: rustix::fs::StatVfs| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < limits::DISK_RESERVE;
+    if size > limits::SHORT_LOG && rustix::fs::fstatvfs(log).is_ok_and(is_nearly_full) {
+        return Err(io::Error::other("the disk is nearly full, and what is left is kept for the other users"));
+    }
+    Ok(())
+}
+
 struct Capture {
     from: File,
     path: PathBuf,
     /// Opened at the first byte.
     log: Option<File>,
+    /// The bytes that the task has written.
+    size: u64,
 }
 
 #[derive(Default)]
@@ -46,6 +62,8 @@ pub struct Streams {
     input_inode: Option<u64>,
     relay: Option<Input>,
     error: Option<String>,
+    /// The task is a shared core's.
+    has_log_limits: bool,
     /// The task's standard input, output and error. They are held open, so that only its exit wakes the supervisor.
     task_ends: [Option<OwnedFd>; 3],
 }
@@ -56,7 +74,8 @@ fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
 
 impl Streams {
     pub fn open(order: &Order) -> io::Result<Self> {
-        let mut streams = Self { relay: order.launch.relay, ..Self::default() };
+        let mut streams =
+            Self { relay: order.launch.relay, has_log_limits: order.launch.user.is_some(), ..Self::default() };
         let Mode::Logged { folder, .. } = &order.mode else { return Ok(streams) };
         // Logs are made at their first byte, so this is the last moment at which the task can be spared.
         if access(folder.join("."), Access::WRITE_OK).is_err() {
@@ -67,7 +86,7 @@ impl Streams {
         let mut capture = |from: OwnedFd, stream: Stream| -> io::Result<()> {
             ioctl_fionbio(&from, true)?;
             let path = folder.join(LogId { task: run.task, attempt: run.attempt, stream }.file());
-            streams.captures.push(Capture { from: from.into(), path, log: None });
+            streams.captures.push(Capture { from: from.into(), path, log: None, size: 0 });
             Ok(())
         };
         if let Some(Input::Terminal { rows, columns }) = order.launch.relay {
@@ -154,11 +173,19 @@ impl Streams {
 
     /// One read's worth. Says whether there was any.
     fn drain(&mut self, capture: usize, buffer: &mut [u8]) -> bool {
-        let Capture { from, path, log } = &mut self.captures[capture];
+        let Capture { from, path, log, size } = &mut self.captures[capture];
         let count = from.read(buffer).unwrap_or(0);
         if count > 0 {
             let opened = log.take().map_or_else(|| open_log(path).and_then(|log| log.set_len(0).map(|()| log)), Ok);
-            if let Err(error) = opened.and_then(|file| log.insert(file).write_all(&buffer[..count])) {
+            *size += count as u64;
+            let written = opened.and_then(|file| {
+                let file = log.insert(file);
+                if self.has_log_limits {
+                    check_log_limits(file, *size)?;
+                }
+                file.write_all(&buffer[..count])
+            });
+            if let Err(error) = written {
                 self.error = Some(error.to_string());
             }
         }

@@ -12,6 +12,16 @@ fn listed(total: u64, rows: usize) -> String {
     if total > rows as u64 { format!("{}, {} listed", count(total), count(rows as u64)) } else { count(total) }
 }
 
+/// Blank on a private core, so that the column is left out.
+fn user<'a>(model: &ViewModel, name: Option<&'a str>) -> Cell<'a> {
+    let source = &model.summary().source;
+    optional_text(name.filter(|_| source.shared)).toned(if name == source.user.as_deref() {
+        Tone::Accent
+    } else {
+        Tone::Text
+    })
+}
+
 fn addresses(task: &TaskView) -> Cell<'_> {
     known(task.addresses.as_ref().map(|held| Value::Text(format::addresses(held).into())))
 }
@@ -49,6 +59,7 @@ pub const RUNNING: TableSpec = TableSpec {
     columns: columns! { |model, row| let task = model.task(row);
         "", Figure, 0 => maybe(model.holder(&task.id).map(|(_, mark)| Value::Mark(mark)));
         "TASK", Words(16), 0 => text(&task.id);
+        "USER", Words(12), 1 => user(model, task.user.as_deref());
         "NAME", Words(18), 0 => text(&task.name);
         "EXEC", Words(8), 2 => optional_text(task.executor.as_deref());
         "HOST", Words(16), 6 => {
@@ -73,6 +84,7 @@ pub const TASKS: TableSpec = TableSpec {
     subscription: Filter::search,
     columns: columns! { |model, row| let task = model.task(row);
         "TASK", Words(16), 0 => text(&task.id);
+        "USER", Words(12), 1 => user(model, task.user.as_deref());
         "NAME", Words(18), 0 => text(&task.name);
         "STATE", Words(9), 0 => text(task.state.name()).toned(format::task_tone(task.state));
         "EXEC", Words(8), 4 => optional_text(task.executor.as_deref());
@@ -102,6 +114,7 @@ pub const PENDING: TableSpec = TableSpec {
     columns: columns! { |model, row| let job = model.job(row);
         "TASKS", Words(14), 0 =>
             job.waiting.as_ref().map_or(text(&job.id), |indices| text(format!("{}.{indices}", job.id)));
+        "USER", Words(12), 1 => user(model, job.user.as_deref());
         "NAME", Words(16), 1 => text(&job.name);
         "COUNT", Figure, 4 => Value::Count(job.counts.pending);
         "NEEDS", Words(18), 3 => known_text(job.needs.as_ref());
@@ -131,6 +144,7 @@ pub const JOBS: TableSpec = TableSpec {
     subscription: Filter::search,
     columns: columns! { |model, row| let job = model.job(row);
         "JOB", Words(10), 0 => text(&job.id);
+        "USER", Words(12), 1 => user(model, job.user.as_deref());
         "NAME", Words(16), 0 => text(&job.name);
         "STATE", Words(9), 1 => job_state(job);
         "ENDED", Figure, 2 => Value::Progress(job.counts);

@@ -133,7 +133,9 @@ impl Timeline {
         let describe = |span: &Span| {
             let (task, name) = (span.task.as_deref().unwrap_or(""), span.name.as_deref().unwrap_or(""));
             let state = span.state.map(|state| format!("{state}, ")).unwrap_or_default();
-            format!("{task} {name} ({state}{})", brief(end(span).min(model.now).since(span.from)))
+            let user = span.user.as_ref().filter(|_| model.summary().source.shared);
+            let user = user.map(|user| format!("{user}, ")).unwrap_or_default();
+            format!("{task} {name} ({user}{state}{})", brief(end(span).min(model.now).since(span.from)))
         };
         let holders = joined(self.under_cursor(model).map(describe), ", ");
         let partial = self.whole_from.filter(|&whole| whole > axis.from);

@@ -64,7 +64,6 @@ impl Lab {
     }
 
     /// A running shared core with `gpus` pretend GPUs and further lines of `config.toml`. Carol is an admin.
-    #[allow(dead_code)]
     pub fn started(gpus: u32, more: &str) -> Self {
         let addresses = (0..gpus).map(|address| address.to_string()).collect::<Vec<_>>().join(",");
         let lab = Self::new(&format!(
@@ -98,7 +97,6 @@ impl Account {
 
     /// Submits a shell script with these task options, and returns the job's id.
     #[track_caller]
-    #[allow(dead_code)]
     pub fn submit(&self, options: &str, script: &str) -> String {
         self.sh(&format!("submit {options} -- sh -c {}", shlex::try_quote(script).unwrap())).ok()
     }

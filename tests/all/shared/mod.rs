@@ -1,4 +1,7 @@
 //! One core for several real accounts. These tests need root, and `.ci/run` runs them.
 
+mod access;
 mod lab;
+mod limits;
 mod setup;
+mod users;

@@ -30,6 +30,7 @@ impl Assignment<'_> {
             address: self.address.cloned(),
             task: self.task.map(|(_, task, _)| task.id.to_string()),
             name: self.task.map(|(stage, _, _)| stage.name.clone()),
+            user: None,
             state: self.task.map(|(_, task, _)| task.state),
             // With no address, one span stands for all that the task holds.
             share: self.task.map(|(_, _, amount)| self.address.map_or(amount.as_f64(), |_| amount.share().as_f64())),
