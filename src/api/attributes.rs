@@ -49,6 +49,24 @@ pub struct Limit {
 }
 
 impl ProcessAttributes {
+    /// Allows no higher hard limit and no lower niceness than this process of user `uid` has. `None` if there is no such
+    /// process.
+    pub fn within_those_of(mut self, pid: i32, uid: u32) -> Option<Self> {
+        let process = procfs::process::Process::new(pid).ok()?;
+        process.status().ok().filter(|status| status.euid == uid)?;
+        self.nice = self.nice.max(i32::try_from(process.stat().ok()?.nice).ok());
+        let table = std::io::read_to_string(process.open_relative("limits").ok()?).ok()?;
+        for (name, resource) in LIMITS {
+            // After the heading, the rows go by the limits' numbers, and the values start at a fixed column.
+            let mut values = table.lines().nth(resource as usize + 1)?.get(26..)?.split_whitespace();
+            let own = Limit { soft: values.next()?.parse().ok(), hard: values.next()?.parse().ok() };
+            let cap = |value: Option<u64>| [value, own.hard].into_iter().flatten().min();
+            let limit = self.limits.entry(name.into()).or_insert(own);
+            *limit = Limit { soft: cap(limit.soft), hard: cap(limit.hard) };
+        }
+        Some(self)
+    }
+
     /// Those of the calling thread.
     pub fn here() -> Self {
         let mut attributes = Self { nice: getpriority_process(None).ok(), ..Self::default() };
@@ -80,5 +98,22 @@ impl ProcessAttributes {
             }
         }
         attributes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_bounds_what_is_claimed_for_it_and_supplies_what_is_left_out() {
+        let (own, pid, uid) = (ProcessAttributes::here(), std::process::id() as i32, rustix::process::geteuid().as_raw());
+        let files = own.limits["nofile"].hard;
+        let limits = [("nofile".into(), Limit::default())].into();
+        let claimed = ProcessAttributes { limits, nice: Some(-20), ..ProcessAttributes::default() };
+        assert_eq!(claimed.clone().within_those_of(pid, uid + 1), None);
+        let mut allowed = claimed.within_those_of(pid, uid).unwrap();
+        assert_eq!(allowed.limits.insert("nofile".into(), own.limits["nofile"]), Some(Limit { soft: files, hard: files }));
+        assert_eq!((allowed.limits, allowed.nice), (own.limits, own.nice));
     }
 }

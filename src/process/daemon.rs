@@ -100,6 +100,22 @@ pub fn inheritable(file: File) -> File {
     file
 }
 
+/// Does now what an exec would do to this process's open files, but spares `kept`.
+///
+/// # Safety
+///
+/// Nothing may use or drop any of the other files afterwards.
+pub unsafe fn close_own_files(kept: &[i32]) {
+    for descriptor in open_files().into_iter().filter(|descriptor| !kept.contains(descriptor)) {
+        // SAFETY: the caller has no more use for the file.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == libc::FD_CLOEXEC {
+                libc::close(descriptor);
+            }
+        }
+    }
+}
+
 /// Lets go of the files that this process was started with, so that no reader of its output waits for it.
 pub fn close_inherited_files() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;

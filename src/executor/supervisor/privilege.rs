@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{ForkResult, Gid, Uid, fchown, fork, getgrouplist, setgroups, setresgid, setresuid};
@@ -71,18 +71,20 @@ impl Account {
         ]
     }
 
-    /// Gives the user a pipe or terminal, which their task could not otherwise open again as `/dev/stdout`.
-    pub fn give(&self, file: BorrowedFd<'_>) -> io::Result<()> {
-        Ok(fchown(file, Some(self.entry.uid), Some(self.entry.gid))?)
-    }
-
     /// Forks a child that calls `as_root`, becomes the user and calls `exec`. If `exec` returns, it gives an exit code and
-    /// the reason. The supervisor doesn't wait for the child, whose files may be on a server that hangs.
+    /// the reason. Of the supervisor's open files, `exec` may use `streams` alone, which become the user's.
+    ///
+    /// The supervisor doesn't wait for the child, whose files may be on a server that hangs.
     pub fn start(
         &self,
+        streams: &[BorrowedFd<'_>],
         as_root: impl FnOnce() -> io::Result<()>,
         exec: impl FnOnce() -> (i32, String),
     ) -> io::Result<(Pid, StartFailure)> {
+        // A task could not otherwise open its pipe or terminal again as `/dev/stdout`.
+        for stream in streams {
+            fchown(stream, Some(self.entry.uid), Some(self.entry.gid))?;
+        }
         let (reader, mut writer) = io::pipe()?;
         ioctl_fionbio(&reader, true)?;
         ioctl_fionbio(&writer, true)?;
@@ -97,6 +99,10 @@ impl Account {
         if let ForkResult::Parent { child } = forked? {
             return Ok((Pid::from_raw(child.as_raw()).ok_or(io::ErrorKind::InvalidData)?, StartFailure(reader)));
         }
+        let kept: Vec<i32> = streams.iter().map(AsRawFd::as_raw_fd).chain([writer.as_raw_fd()]).collect();
+        // A path such as `/dev/fd/5` must lead to none of the supervisor's files.
+        // SAFETY: the child uses no other file, and never returns to the code that owns them.
+        unsafe { process::close_own_files(&kept) };
         let (code, why) = match as_root().and_then(|()| self.assume()) {
             Ok(()) => exec(),
             Err(error) => (126, format!("cannot run as {}: {error}", self.entry.name)),
@@ -118,7 +124,7 @@ impl Account {
         setgroups(&self.groups)?;
         setresgid(gid, gid, gid)?;
         setresuid(uid, uid, uid)?;
-        // Until it execs, this process has the supervisor's files, and other users' tasks in its memory.
+        // Until it execs, this process has other users' tasks in its memory.
         Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
     }
 }

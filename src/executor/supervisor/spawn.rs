@@ -165,9 +165,6 @@ pub fn start_as(
     memory: Option<MemoryLimit>,
 ) -> Result<Started, StartError> {
     let (at, streams) = (Instant::now(), Streams::open(order)?);
-    for end in streams.task_ends() {
-        account.give(end)?;
-    }
     let as_user = || {
         let _copy = LabelFile::new().and_then(|copy| copy.write(label).map(|()| copy.inheritable()));
         let exec = |command: &mut Command| Err::<std::convert::Infallible, _>(command.exec());
@@ -178,7 +175,7 @@ pub fn start_as(
         }
     };
     let as_root = || memory.as_ref().map_or(Ok(()), |limit| limit.add(std::process::id() as i32));
-    let (main, failure) = account.start(as_root, as_user)?;
+    let (main, failure) = account.start(&streams.task_ends().collect::<Vec<_>>(), as_root, as_user)?;
     Ok(Started { main, streams, failure: Some(failure), memory, at })
 }
 
