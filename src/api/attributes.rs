@@ -107,13 +107,17 @@ mod tests {
 
     #[test]
     fn a_process_bounds_what_is_claimed_for_it_and_supplies_what_is_left_out() {
-        let (own, pid, uid) = (ProcessAttributes::here(), std::process::id() as i32, rustix::process::geteuid().as_raw());
+        let (own, pid, uid) =
+            (ProcessAttributes::here(), std::process::id() as i32, rustix::process::geteuid().as_raw());
         let files = own.limits["nofile"].hard;
         let limits = [("nofile".into(), Limit::default())].into();
         let claimed = ProcessAttributes { limits, nice: Some(-20), ..ProcessAttributes::default() };
         assert_eq!(claimed.clone().within_those_of(pid, uid + 1), None);
         let mut allowed = claimed.within_those_of(pid, uid).unwrap();
-        assert_eq!(allowed.limits.insert("nofile".into(), own.limits["nofile"]), Some(Limit { soft: files, hard: files }));
+        assert_eq!(
+            allowed.limits.insert("nofile".into(), own.limits["nofile"]),
+            Some(Limit { soft: files, hard: files })
+        );
         assert_eq!((allowed.limits, allowed.nice), (own.limits, own.nice));
     }
 }

@@ -3,7 +3,9 @@
 //! The cgroup is a child of the one that the supervisor was started in, so the limits and the accounting of systemd
 //! or Slurm still cover it. Its name is `HOLDER.PID`. `device_filter` and `memory_limit` build on such cgroups.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use procfs::ProcessCGroup;
@@ -92,7 +94,12 @@ impl Cgroup {
 
     /// Makes the cgroup if it is missing.
     pub(super) fn at(folder: PathBuf) -> io::Result<Self> {
-        std::fs::create_dir_all(&folder).map(|()| Self(folder))
+        if !folder.exists() {
+            std::fs::create_dir(&folder)?;
+            // Whatever the umask, another user's task may read its limits.
+            std::fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+        }
+        Ok(Self(folder))
     }
 
     pub(super) fn folder(&self) -> &Path {

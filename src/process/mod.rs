@@ -14,8 +14,8 @@ pub mod tree;
 pub use rustix::process::Signal;
 
 pub use daemon::{
-    USUAL_LIMITS, close_inherited_files, close_own_files, detached, expose_to_oom_killer, inheritable, myself, protect_from_oom_killer,
-    reset_limits, take_input, take_name, withhold_inherited_files,
+    USUAL_LIMITS, close_inherited_files, close_own_files, detached, expose_to_oom_killer, inheritable, myself,
+    protect_from_oom_killer, reset_limits, take_input, take_name, withhold_inherited_files,
 };
 pub use device_filter::DeviceFilter;
 pub use identity::{identify, is_alive, signal};

@@ -30,6 +30,22 @@ pub struct Principal {
     pub is_read_only: bool,
 }
 
+/// The process that connected to the socket. `None` over TCP.
+#[derive(Clone, Copy, Debug)]
+pub struct PeerPid(pub Option<i32>);
+
+impl PeerPid {
+    /// Keeps a user from claiming higher limits for a task than they have themselves, which root's executor could give.
+    pub fn bound(self, submission: &mut Submission) -> Result<(), Error> {
+        // The kernel gives 0 for a process outside the core's container.
+        let (Some(user), Some(pid @ 1..)) = (&submission.user, self.0) else { return Ok(()) };
+        let allowed = submission.program.attributes.take().unwrap_or_default().within_those_of(pid, user.uid);
+        let allowed = allowed.ok_or_else(|| forbidden("the process that connected to the core has exited"))?;
+        submission.program.attributes = Some(allowed);
+        Ok(())
+    }
+}
+
 /// What a route needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
@@ -198,7 +214,12 @@ pub async fn check_run(
     if peer_pid != Some(call.supervisor as i32) || !uid.is_ok_and(|status| status.euid == user.uid) {
         return Err(forbidden("the core can't see this process as yours, as from a container; use `gpudeck submit`"));
     }
-    let Some(task) = call.task else { return principal.sign(&mut call.submission) };
+    let Some(task) = call.task else {
+        principal.sign(&mut call.submission)?;
+        return PeerPid(peer_pid).bound(&mut call.submission);
+    };
+    call.submission.user = Some(user.clone());
+    PeerPid(peer_pid).bound(&mut call.submission)?;
     // A `run` that returns gives its command again, so not even an admin may return to another's.
     let as_user = Principal { standing: Standing::User, ..principal.clone() };
     check_jobs(&as_user, vec![task.into()], "change it", handle).await

@@ -26,7 +26,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::access::{self, Permission, Principal, Standing};
+use super::access::{self, PeerPid, Permission, Principal, Standing};
 use super::driver::{Driver, Setup};
 use super::feed::Feeds;
 use super::gate::{Turn, admit};
@@ -255,10 +255,12 @@ async fn metrics(State(api): Shared, Extension(principal): Asker) -> Built<Strin
 async fn command(
     State(api): Shared,
     Extension(principal): Asker,
+    Extension(peer): Extension<PeerPid>,
     JsonBody(mut command): JsonBody<Command>,
 ) -> Answer<Reply> {
     access::check_command(&principal, &mut command, &api.queries.handle).await?;
-    if let Command::Submit(submission) = &command {
+    if let Command::Submit(submission) = &mut command {
+        peer.bound(submission)?;
         api.setup.config.conflicts(&submission.settings)?;
     }
     api.queries.handle.command(command).await.map(Json)

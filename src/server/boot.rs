@@ -69,6 +69,9 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     let (owner, is_shared) = (accounts::own_name().await, config.sharing.is_some());
     let survey = device::survey(&config)?;
     let is_reconfigured = has_new_settings(&store, &config, &survey, &saved)?;
+    if is_shared {
+        process::protect_from_oom_killer();
+    }
     let prefix = prefix(&home, &mut store)?;
     let (tcp, url) = listen(&home, &config, &survey, &mut store).await?.unzip();
 

@@ -19,13 +19,15 @@ use crate::executor::read_result_spool;
 use crate::executor::run_client::Confinement;
 use crate::executor::supervisor::journal;
 use crate::link::{ToExecutor, ToRunClient};
-use crate::model::{Code, Error, JobId, ProcessId, Severity};
+use crate::model::{Code, Error, JobId, ProcessId, Severity, User};
 use crate::process::{self, Signal};
 use crate::sched::Event;
 use crate::store::Store;
 
 /// The store's note with the flags of a core that has not stopped cleanly.
 pub const FLAGS: &str = "flags";
+/// How long after its task's grace the supervisor of a stopped `run` may take to exit.
+const SUPERVISOR_MARGIN: Duration = Duration::from_secs(5);
 
 pub type Message = Box<dyn FnOnce(&mut Driver) + Send>;
 type Responder<T> = oneshot::Sender<Result<T, Error>>;
@@ -210,7 +212,13 @@ impl Driver {
     fn perform(&mut self, output: Output) {
         let (handle, setup) = (self.handle.clone(), self.setup.clone());
         match output {
-            Output::ToExecutor(peer, message) => {
+            Output::ToExecutor(peer, mut message) => {
+                // A job from before the core was shared is root's, and is isolated like any other.
+                if let (ToExecutor::Start(launch) | ToExecutor::Prefetch(launch), Some(_)) =
+                    (&mut message, &setup.config.sharing)
+                {
+                    launch.user.get_or_insert_with(|| User { uid: 0, name: "root".into() });
+                }
                 if let Some(Recipient::Executor(link)) = self.recipients.get(&peer) {
                     link.send(message);
                 }
@@ -264,7 +272,16 @@ impl Driver {
                     });
                 });
             }),
-            Output::StopClient(supervisor) => process::signal(&supervisor, Signal::TERM),
+            Output::StopClient(supervisor) => {
+                process::signal(&supervisor, Signal::TERM);
+                // The supervisor is its user's to suspend, and must not keep the GPUs from the others.
+                if setup.config.sharing.is_some() {
+                    tokio::spawn(async move {
+                        tokio::time::sleep(setup.config.kill_grace + SUPERVISOR_MARGIN).await;
+                        process::signal(&supervisor, Signal::KILL);
+                    });
+                }
+            }
             Output::WatchClient(job, supervisor) => {
                 tokio::spawn(watch_client(job, supervisor, self.core.settings().client_name(job), setup, handle));
             }

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 
-use super::access::{Permission, Principal, Standing, forbidden};
+use super::access::{PeerPid, Permission, Principal, Standing, forbidden};
 use super::accounts::Accounts;
 use super::quota::Quota;
 use super::tokens::Tokens;
@@ -30,8 +30,8 @@ pub struct Gate {
 /// What a listener knows of a connection.
 #[derive(Clone)]
 pub enum Origin {
-    /// With the uid that the kernel gives.
-    Socket(u32),
+    /// With the uid and the process that the kernel gives.
+    Socket(u32, PeerPid),
     Tcp(Arc<Tokens>),
     /// The connection is served only so that it can be told why.
     Refused(Error),
@@ -93,7 +93,7 @@ impl Gate {
 
     async fn principal(&self, origin: &Origin, headers: &HeaderMap) -> Result<Principal, Error> {
         let mut principal = match origin {
-            Origin::Socket(uid) => self.local(*uid).await?,
+            Origin::Socket(uid, _) => self.local(*uid).await?,
             Origin::Tcp(tokens) => {
                 let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
                 self.bearer(token.unwrap_or_default(), tokens).await?
@@ -116,7 +116,7 @@ impl Gate {
     }
 }
 
-/// Gives a route's handler its `Principal`, and an `Option<Arc<Quota>>`.
+/// Gives a route's handler its `Principal`, a `PeerPid` and an `Option<Arc<Quota>>`.
 pub async fn admit(
     State((permission, turn)): State<(Permission, Turn)>,
     request: Request,
@@ -133,6 +133,7 @@ pub async fn admit(
     }
     let quota = gate.quota(&principal);
     head.extensions.insert(principal);
+    head.extensions.insert(if let Origin::Socket(_, pid) = origin { pid } else { PeerPid(None) });
     head.extensions.insert(quota.clone());
     let Some(quota) = quota else { return Ok(next.run(Request::from_parts(head, body)).await) };
 

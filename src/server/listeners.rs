@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::access::PeerPid;
 use super::driver::{Handle, Setup};
 use super::gate::{Gate, Origin};
 use super::links::{self, RunClient};
@@ -98,7 +99,7 @@ impl Server {
                     let client = RunClient { principal, pid: peer.pid(), quota };
                     links::serve_client(self.handle, self.setup, client, channel::open(stream)).await;
                 }
-                false => self.serve_http(stream, Origin::Socket(peer.uid()), None).await,
+                false => self.serve_http(stream, Origin::Socket(peer.uid(), PeerPid(peer.pid())), None).await,
             },
             (Err(error), _) | (_, Err(error)) => {
                 let Some(_refusal) = quota.and_then(|quota| quota.refusal()) else { return };

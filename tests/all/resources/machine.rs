@@ -13,7 +13,7 @@ pub struct Machine {
 }
 
 /// The folder that holds the stand-in, which is built once.
-fn library() -> &'static Path {
+pub fn library() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("nvml");
