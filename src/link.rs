@@ -14,7 +14,9 @@ use serde_json::value::RawValue;
 use crate::api::Submission;
 pub use crate::api::TOKEN_VARIABLE;
 use crate::model::visibility::Visibility;
-use crate::model::{Address, Error, ExecutorId, LogId, Needs, Reading, ReasonCode, Resources, Run, Shape, TaskId};
+use crate::model::{
+    Address, Error, ExecutorId, LogId, Needs, Params, Reading, ReasonCode, Resources, Run, Shape, TaskId,
+};
 
 /// Raised when a change to these messages would confuse an executor of an earlier build.
 pub const PROTOCOL: u32 = 1;
@@ -64,6 +66,7 @@ pub struct Launch {
     /// What `{}` stands for, in an array or with lines.
     #[serde(rename = "item")] pub item: Option<String>,
     #[serde(rename = "line")] pub line: Option<String>,
+    #[serde(rename = "params", default, skip_serializing_if = "Params::is_empty")] pub params: Params,
     #[serde(rename = "time_limit")] pub time_limit: Option<Duration>,
     /// Set when a `run` on another host supplies the input.
     #[serde(rename = "relay")] pub relay: Option<Input>,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Counts, EventView, ExecutorId, Indices, JobId, Needs, ProcessId, ReasonCode, Resources, Run, Shape,
-    TaskId, TaskSelector, TaskState, Time, User,
+    Address, Counts, EventView, ExecutorId, GitState, Indices, JobId, Needs, ProcessId, ReasonCode, Resources, Run,
+    Shape, TaskId, TaskSelector, TaskState, Time, User,
 };
 
 /// GPU seconds, weighted by share.
@@ -64,6 +64,12 @@ pub struct JobRecord {
     #[serde(rename = "user", default, skip_serializing_if = "Option::is_none")] pub user: Option<User>,
     /// The submitter's own name for the submission.
     #[serde(rename = "key", default, skip_serializing_if = "Option::is_none")] pub key: Option<String>,
+    /// Its tasks have parameters or lines, which are stored with its program.
+    #[serde(rename = "has_params", default, skip_serializing_if = "std::ops::Not::not")] pub has_params: bool,
+    #[serde(rename = "git", default, skip_serializing_if = "Option::is_none")] pub git: Option<GitState>,
+    #[serde(rename = "on_end", default, skip_serializing_if = "Option::is_none")] pub on_end: Option<String>,
+    /// The job whose `on_end` this one runs.
+    #[serde(rename = "on_end_of", default, skip_serializing_if = "Option::is_none")] pub on_end_of: Option<JobId>,
     #[serde(rename = "submitted_at")] pub submitted_at: Time,
     #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
     #[serde(rename = "counts")] pub counts: Counts,

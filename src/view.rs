@@ -1,7 +1,7 @@
 //! Stored records as the rows that the API shows.
 
 use crate::api::{JobView, TaskView};
-use crate::model::{Resources, TaskState};
+use crate::model::{Params, Resources, TaskState};
 use crate::record::{JobRecord, Outcome};
 
 pub fn hours(seconds: f64) -> f64 {
@@ -14,6 +14,7 @@ pub fn job(job: &JobRecord) -> JobView {
         name: job.name.clone(),
         user: job.user.as_ref().map(|user| user.name.clone()),
         command: Some(job.command.clone()),
+        git: job.git.clone(),
         needs: Some(job.needs.clone()),
         priority: Some(job.priority),
         counts: job.counts,
@@ -33,6 +34,8 @@ pub fn task(job: &JobRecord, index: u32, state: TaskState, reason: Option<String
         name: job.name.clone(),
         user: job.user.as_ref().map(|user| user.name.clone()),
         state,
+        // `History::add_params` fills these in.
+        params: job.has_params.then(Params::new),
         addresses: Some(Resources::new()),
         reason,
         gpus: Some(job.needs.gpus().as_f64()),

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::ProcessAttributes;
-use crate::model::{Amount, Cores, Indices, TaskSelector, Time, User};
+use crate::model::{Amount, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User};
 
 /// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
 pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
@@ -112,6 +112,12 @@ pub struct Submission {
     #[serde(rename = "force")] pub force: bool,
     /// Settings that the submitter gave. The core refuses if its own differ.
     #[serde(rename = "settings")] pub settings: BTreeMap<String, String>,
+    /// The work tree that it is submitted from.
+    #[serde(rename = "git", skip_serializing_if = "Option::is_none")] pub git: Option<GitState>,
+    /// A shell command that runs when the job ends, with `GPUDECK_JOB` and `GPUDECK_STATE` set.
+    #[serde(rename = "on_end", skip_serializing_if = "Option::is_none")] pub on_end: Option<String>,
+    /// Set by the core, for the job that runs another's `on_end`.
+    #[serde(skip)] pub on_end_of: Option<JobId>,
     /// Set by a shared core, from who is asking.
     #[serde(skip)] pub user: Option<User>,
     /// Makes it safe to send the submission again: the same key gives the first job's id, and queues nothing. At most
@@ -133,6 +139,29 @@ pub struct Program {
     #[serde(rename = "env", deserialize_with = "variables")] pub env: Vec<OsText>,
     #[serde(rename = "umask")] pub umask: Option<u32>,
     #[serde(rename = "attributes", skip_serializing_if = "Option::is_none")] pub attributes: Option<ProcessAttributes>,
+    /// One task for each combination, in place of an array or lines. `{NAME}` in an argument stands for a value.
+    #[serde(rename = "sweep", skip_serializing_if = "Option::is_none")] pub sweep: Option<Sweep>,
+    /// Stands for a task's index or line, in place of `{}`.
+    #[serde(rename = "placeholder", skip_serializing_if = "Option::is_none")] pub placeholder: Option<String>,
+    /// A file that the log is also appended to. `{job}`, `{index}` and parameters are filled in.
+    #[serde(rename = "output", skip_serializing_if = "Option::is_none")] pub output: Option<OsText>,
+    /// As `output`, for standard error, which then stays out of that file.
+    #[serde(rename = "error", skip_serializing_if = "Option::is_none")] pub error: Option<OsText>,
+    /// The file that the first argument names, as it was submitted.
+    #[serde(rename = "script", skip_serializing_if = "Option::is_none")] pub script: Option<Script>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[rustfmt::skip]
+pub struct Script {
+    /// The words that go before the script's path.
+    #[serde(rename = "interpreter")] pub interpreter: Vec<OsText>,
+    #[serde(rename = "text")] pub text: OsText,
+    /// Run a copy even where the file still has this text.
+    #[serde(rename = "always_copy")] pub always_copy: bool,
+    /// Also give each task its ids in Slurm's variables.
+    #[serde(rename = "slurm")] pub slurm: bool,
 }
 
 /// Reads variables, and leaves out a token that some client has sent along.
@@ -152,9 +181,9 @@ impl Program {
             args: args.into_iter().map(OsText).collect(),
             directory: Some(OsText(std::env::current_dir()?.into())),
             inherited: variables.filter(|variable| !variable.is_token()).collect(),
-            env: Vec::new(),
             umask: Some(umask.bits()),
             attributes: Some(ProcessAttributes::here()),
+            ..Self::default()
         })
     }
 }

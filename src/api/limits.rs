@@ -12,6 +12,8 @@ pub const ARGUMENT: usize = 128 * 1024 - 64;
 pub const NAME: usize = 256;
 /// A submission's key, in bytes.
 pub const KEY: usize = 128;
+/// An `--on-end` command, in bytes.
+pub const ON_END: usize = 4096;
 /// Dependencies of one job.
 pub const DEPENDENCIES: usize = 10_000;
 pub const RETRIES: u32 = 1000;

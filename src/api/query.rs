@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{JobView, TaskView};
-use crate::model::{Address, Counts, Indices, Stream, TaskSelector, TaskState, Time};
+use crate::model::{Address, Counts, Indices, LogMark, Stream, TaskSelector, TaskState, Time, User};
 
 /// Which part of the state a snapshot lists. Filters apply before the limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -28,11 +28,22 @@ pub struct Selection {
     #[serde(rename = "executor")] pub executor: Option<String>,
     /// Only jobs and tasks whose name contains this, in any letter case.
     #[serde(rename = "name")] pub name: Option<String>,
+    /// On a shared core, only this user's jobs and tasks.
+    #[serde(rename = "user")] pub user: Option<String>,
 }
 
 impl Default for Selection {
     fn default() -> Self {
-        Self { limit: 1000, per_state: None, history: None, state: None, job: None, executor: None, name: None }
+        Self {
+            limit: 1000,
+            per_state: None,
+            history: None,
+            state: None,
+            job: None,
+            executor: None,
+            name: None,
+            user: None,
+        }
     }
 }
 
@@ -43,6 +54,10 @@ impl Selection {
     pub fn wants_job(&self, id: &str, name: &str) -> bool {
         self.job.as_ref().is_none_or(|job| job == id)
             && self.name.as_ref().is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()))
+    }
+
+    pub fn wants_user(&self, user: Option<&User>) -> bool {
+        self.user.as_ref().zip(user).is_none_or(|(wanted, user)| *wanted == user.name)
     }
 
     pub fn wants_state(&self, state: TaskState) -> bool {
@@ -63,6 +78,31 @@ pub struct LogQuery {
     #[serde(rename = "offset")] pub offset: Option<u64>,
     /// The most bytes wanted.
     #[serde(rename = "limit")] pub limit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[rustfmt::skip]
+pub struct LogOrderQuery {
+    #[serde(rename = "task")] pub task: String,
+    /// The `next` of the answer before.
+    #[serde(rename = "from", default)] pub from: u64,
+}
+
+/// How a task's two streams interleave. For each mark in turn, read standard output up to it, then standard error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[rustfmt::skip]
+pub struct LogOrder {
+    #[serde(rename = "marks")] pub marks: Vec<LogMark>,
+    #[serde(rename = "next")] pub next: u64,
+    /// Further marks are there already.
+    #[serde(rename = "has_more")] pub has_more: bool,
+    /// The task has ended, and the last mark is the end of its log.
+    #[serde(rename = "complete")] pub complete: bool,
+    /// Why some of the task's output is missing from the log, if any is.
+    #[serde(rename = "incomplete")] pub incomplete: Option<String>,
+    /// The task is a `run`, whose output is not logged on the core's host.
+    #[serde(rename = "is_run")] pub is_run: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

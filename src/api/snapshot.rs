@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Counts, EventView, ExecutorState, Needs, Promise, Reading, ReasonCode, Resources, Shape, TaskState, Time,
+    Address, Counts, EventView, ExecutorState, GitState, Needs, Params, Promise, Reading, ReasonCode, Resources, Shape,
+    TaskState, Time,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -267,6 +268,8 @@ pub struct TaskView {
     #[serde(rename = "user", default)] pub user: Option<String>,
     #[serde(rename = "state")] pub state: TaskState,
     #[serde(rename = "executor")] pub executor: Option<String>,
+    /// Its values in a sweep, by name. A job of lines has `line`.
+    #[serde(rename = "params", default)] pub params: Option<Params>,
     /// What it holds or held. Empty while it waits.
     #[serde(rename = "addresses")] pub addresses: Option<Resources>,
     /// Why it waits, or why it did not succeed.
@@ -292,6 +295,8 @@ pub struct JobView {
     #[serde(rename = "user", default)] pub user: Option<String>,
     /// The command, quoted for a shell and cut if long. `None` for another user's job.
     #[serde(rename = "command")] pub command: Option<String>,
+    /// The git work tree that it was submitted from.
+    #[serde(rename = "git", default)] pub git: Option<GitState>,
     #[serde(rename = "needs")] pub needs: Option<Needs>,
     #[serde(rename = "priority")] pub priority: Option<i32>,
     #[serde(rename = "counts")] pub counts: Counts,

@@ -1,24 +1,30 @@
 //! From flags to calls.
 
+mod batch;
 mod check;
 mod console;
 mod context;
 mod daemon;
 mod demo;
 mod executor;
+mod git;
 mod jar;
 mod launch;
+mod list;
 mod logs;
 mod manual;
 mod out;
 mod queue;
+mod script;
 mod service;
 mod snapshot;
 mod spark;
 mod survival;
+mod sweep;
 mod task;
 mod usage;
 mod visible_devices;
+mod why;
 
 use std::process::ExitCode;
 
@@ -75,12 +81,15 @@ enum Action {
     Run(task::RunArgs),
     /// Queue a job, and print its id
     Submit(task::SubmitArgs),
+    /// List jobs, or the tasks of one
+    #[command(visible_alias = "ls")]
+    List(list::ListArgs),
     /// Wait for jobs or tasks to end
     Wait(queue::WaitArgs),
     /// Print the output of a job or a task
     Logs(logs::LogsArgs),
     /// Say why a job or a task waits, or how it ended
-    Why(queue::WhyArgs),
+    Why(why::WhyArgs),
     /// Stop jobs or tasks
     Cancel(queue::CancelArgs),
     /// Queue again the tasks that failed, were cancelled or were lost
@@ -138,9 +147,10 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Demo(args) => block_on(demo::run(args, context.on_this_host("demo")?)),
         Action::Run(args) => Ok(task::run(args, context)),
         Action::Submit(args) => block_on(task::submit(args, context)),
+        Action::List(args) => block_on(list::list(args, context)),
         Action::Wait(args) => block_on(queue::wait(args, context)),
         Action::Logs(args) => block_on(logs::print(args, context)),
-        Action::Why(args) => block_on(queue::why(args, context)),
+        Action::Why(args) => block_on(why::why(args, context)),
         Action::Cancel(args) => block_on(context.send_command(Command::Cancel { ids: args.ids })),
         Action::Retry(args) => block_on(context.send_command(Command::Retry { ids: args.ids })),
         Action::Priority(queue::PriorityArgs { id, priority }) => {

@@ -3,13 +3,17 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use crate::model::Error;
 use crate::model::text::{joined, printable};
+use crate::model::{Error, Stream};
 
 /// Writes a result. A closed pipe ends the command quietly.
 pub fn write(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+    write_to(Stream::Stdout, bytes.as_ref())
+}
+
+pub fn write_to(stream: Stream, bytes: &[u8]) -> Result<(), Error> {
+    let out: &mut dyn Write = if stream == Stream::Stdout { &mut std::io::stdout() } else { &mut std::io::stderr() };
+    match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         result => result.map_err(|error| Error::failed(format!("cannot write the output: {error}"))),
     }

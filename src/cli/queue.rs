@@ -1,7 +1,7 @@
-//! The commands that follow, explain and steer queued work.
+//! The commands that follow and steer queued work.
 
 use std::io::IsTerminal;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,7 +11,6 @@ use crate::api::{Progress, WaitQuery};
 use crate::model::text::some_of;
 use crate::model::{Error, ErrorKind, Role, TaskSelector};
 use crate::report;
-use crate::source::Source;
 use crate::source::core::Client;
 
 /// How long a command that is following something waits for a lost core to come back.
@@ -27,13 +26,6 @@ pub struct WaitArgs {
     /// Jobs or tasks [default: all that are unfinished now]
     #[arg(value_name = "ID")]
     ids: Vec<TaskSelector>,
-}
-
-#[derive(Args)]
-#[command(after_help = "Examples:\n  gpudeck why 12\n  gpudeck why 12.7    also lists each attempt")]
-pub struct WhyArgs {
-    /// A job or a task
-    id: TaskSelector,
 }
 
 #[derive(Args)]
@@ -66,11 +58,6 @@ pub struct PriorityArgs {
     /// Higher goes first; jobs start with 0
     #[arg(allow_negative_numbers = true)]
     pub priority: i32,
-}
-
-pub async fn why(args: WhyArgs, context: &Context) -> Outcome {
-    let details = context.core(Role::Viewer).await?.details(args.id.to_string()).await?;
-    out::write(report::details(&details, SystemTime::now().into())).map(|()| 0)
 }
 
 /// Asks again while the core restarts.

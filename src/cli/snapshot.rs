@@ -171,6 +171,7 @@ impl View {
             Format::Svg | Format::Prometheus => false,
         };
         Selection {
+            user: None,
             limit: if self.all { Selection::ALL } else { self.limit.map_or(usual.limit, |limit| limit as usize) },
             per_state: (!lists_tasks).then_some(0),
             history: (self.format() == Format::Text && !lists_tasks).then_some(20),

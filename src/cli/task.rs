@@ -1,15 +1,15 @@
 //! `run` and `submit`: from task options to a submission.
 
 use std::ffi::OsString;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 
+use super::batch::BatchArgs;
 use super::survival::Expectation;
-use super::{Context, Outcome, block_on, launch, out, queue, visible_devices};
-use crate::api::{Command, OsText, Program, Reply, Submission, limits};
+use super::sweep::{self, SweepArgs};
+use super::{Context, Outcome, block_on, git, launch, out, queue, script, visible_devices};
+use crate::api::{Command, OsText, Program, Reply, Submission};
 use crate::executor::run_client;
 use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Indices, Role, TaskSelector};
 use crate::source::core::Client;
@@ -19,8 +19,6 @@ const OWN_ERROR: u8 = 125;
 /// How long `submit` asks again after an answer was lost.
 const RESEND_TIMEOUT: Duration = Duration::from_secs(300);
 const RESEND_INTERVAL: Duration = Duration::from_millis(100);
-/// Leaves room in a request for the quoting and the environment.
-const LINES_SIZE: usize = limits::REQUEST / 2;
 
 #[derive(Args)]
 struct TaskArgs {
@@ -51,7 +49,7 @@ struct TaskArgs {
     /// Run a task that fails up to this many more times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
-    /// Stop each task after this long, as in 90s, 30m or 2h
+    /// Stop each task after this long, as in 90s, 30m, 2h or 1-12:00:00
     #[arg(long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
     /// Queue it though nothing could ever run it
@@ -78,17 +76,19 @@ pub struct RunArgs {
 #[command(after_help = "Examples:
   gpudeck submit --gpus 4 --name finetune -- python finetune.py
   gpudeck submit --gpus 1/2 --array 1-500 -- python trial.py --seed {}
-  gpudeck submit --each-line rates.txt --wait -- python train.py --lr {}
+  gpudeck submit --grid lr=0.1,0.01 --grid seed=1..3 -- python train.py --lr {lr} --seed {seed}
+  gpudeck submit job.sbatch                     a script with #SBATCH or #GPUDECK lines
   gpudeck submit --after 12 --gpus 0 -- ./report.sh")]
 pub struct SubmitArgs {
     #[command(flatten)]
     task: TaskArgs,
     /// One task for each index: 1-100, 0,5,9 or 0-90:10. {} in an argument stands for the index
-    #[arg(long, value_name = "RANGE")]
+    #[arg(long, value_name = "RANGE", help_heading = "Sweeps")]
     array: Option<Indices>,
-    /// One task for each line that is not blank; - reads standard input. {} stands for the line
-    #[arg(long, value_name = "FILE", conflicts_with = "array")]
-    each_line: Option<PathBuf>,
+    #[command(flatten)]
+    sweep: SweepArgs,
+    #[command(flatten)]
+    batch: BatchArgs,
     /// Then wait for the job, and exit with 1 unless every task succeeds
     #[arg(long)]
     wait: bool,
@@ -101,8 +101,23 @@ fn resource(text: &str) -> Result<(String, Amount), String> {
 }
 
 fn time_limit(text: &str) -> Result<Duration, String> {
-    let limit = humantime::parse_duration(text).ok().filter(|limit| limit.as_millis() > 0);
-    limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h".into())
+    let limit = humantime::parse_duration(text).ok().or_else(|| clock_span(text)).filter(|limit| limit.as_millis() > 0);
+    limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h, or as 02:00:00 or 1-12:00:00".into())
+}
+
+/// Slurm's forms: `MM:SS`, `HH:MM:SS`, `D-HH`, `D-HH:MM` and `D-HH:MM:SS`.
+fn clock_span(text: &str) -> Option<Duration> {
+    let number = |digits: &str| digits.parse::<u32>().ok().map(u64::from);
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let parts = clock.split(':').map(number).collect::<Option<Vec<u64>>>()?;
+    let (days, hours, minutes, seconds) = match (days, &parts[..]) {
+        (None, &[minutes, seconds]) => ("0", 0, minutes, seconds),
+        (Some(days), &[hours]) => (days, hours, 0, 0),
+        (Some(days), &[hours, minutes]) => (days, hours, minutes, 0),
+        (days, &[hours, minutes, seconds]) => (days.unwrap_or("0"), hours, minutes, seconds),
+        _ => return None,
+    };
+    Some(Duration::from_secs(((number(days)? * 24 + hours) * 60 + minutes) * 60 + seconds))
 }
 
 fn variable(text: OsString) -> Result<OsText, Error> {
@@ -146,34 +161,13 @@ impl TaskArgs {
     }
 }
 
-/// The lines that are not blank, without the space around them.
-fn lines(path: &Path) -> Result<Vec<String>, Error> {
-    let refuse = |why: &dyn std::fmt::Display| Error::refused(format!("--each-line {}: {why}", path.display()));
-    let file: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(std::fs::File::open(path).map_err(|error| refuse(&error))?),
-    };
-    let mut bytes = Vec::new();
-    file.take(LINES_SIZE as u64 + 1).read_to_end(&mut bytes).map_err(|error| refuse(&error))?;
-    if bytes.len() > LINES_SIZE {
-        return Err(refuse(&format!("it is larger than the limit of {} MiB; split it", LINES_SIZE >> 20)));
-    }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if let Some(at) = text.find(|c: char| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        let line = text[..at].matches('\n').count() + 1;
-        return Err(refuse(&format!("line {line} is not UTF-8 text; save the file as UTF-8")));
-    }
-    // Files that were joined with `cat` have a byte order mark at the start of each part.
-    let trimmed =
-        text.split(['\n', '\r']).map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
-    let lines: Vec<String> = trimmed.filter(|line| !line.is_empty()).map(Into::into).collect();
-    if lines.is_empty() { Err(refuse(&"it has no lines")) } else { Ok(lines) }
-}
-
 /// The command may yet be made by an earlier job, or exist where the task runs, so this is no refusal.
 fn warn_if_command_missing(program: &Program) {
-    let Some(OsText(name)) = program.args.first().filter(|_| program.env.is_empty()) else { return };
-    if !name.to_string_lossy().contains("{}") && which::which(name).is_err() {
+    let Some(OsText(name)) = program.args.first().filter(|_| program.env.is_empty() && program.script.is_none()) else {
+        return;
+    };
+    let found = which::which_in(name, std::env::var_os("PATH"), program.directory.clone().unwrap_or_default().0);
+    if !name.to_string_lossy().contains(program.placeholder.as_deref().unwrap_or("{")) && found.is_err() {
         out::note(format_args!(
             "gpudeck: {} is not a command here; the job fails unless it is one where it runs",
             name.display()
@@ -236,11 +230,25 @@ async fn deliver(
 }
 
 pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
-    let lines = args.each_line.as_deref().map(lines).transpose()?;
-    let submission = Submission { array: args.array, lines, ..args.task.submission(context)? };
+    let (args, script) = script::load(&args.task.command)?.map_or((args, None), |(args, script)| (args, Some(script)));
+    let (dry_run, freeze) = (args.sweep.dry_run, args.batch.freeze);
+    let mut submission = Submission { array: args.array, ..args.task.submission(context)? };
+    submission.program.script = script;
+    args.batch.apply(&mut submission)?;
+    args.sweep.apply(&mut submission)?;
+    if dry_run {
+        return sweep::print_commands(&submission).map(|()| 0);
+    }
+    submission.git = git::state(&submission.program);
+    let mut frozen = freeze.then(|| git::freeze(&mut submission.program)).transpose()?;
     let (program, no_gpu) = (submission.program.clone(), visible_devices::asks_for_no_gpu(&submission));
     let expectation = if args.wait { Expectation::LastsForThisCommand } else { Expectation::Outlives };
-    let (client, reply) = deliver(submission, expectation, context).await?;
+    let delivered = deliver(submission, expectation, context).await;
+    if let Some(copy) = &mut frozen {
+        // With no answer, the job may have been queued all the same.
+        copy.disable_cleanup(!delivered.as_ref().is_err_and(|error| error.code != Code::NoAnswer));
+    }
+    let (client, reply) = delivered?;
     reply.ids.iter().try_for_each(out::line)?;
     warn_if_command_missing(&program);
     print_notices(no_gpu, context).await;
@@ -255,7 +263,8 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
         if args.task.retries > 0 {
             return Err(Error::refused("`run` starts its command once; use `submit --retries N --wait`"));
         }
-        let submission = args.task.submission(context.on_this_host("run")?)?;
+        let mut submission = args.task.submission(context.on_this_host("run")?)?;
+        submission.git = git::state(&submission.program);
         let no_gpu = visible_devices::asks_for_no_gpu(&submission);
         let run = run_client::Run::new(context.home.clone(), submission);
         let run = run.map_err(|error| Error::failed(format!("cannot fork: {error}")))?;
@@ -274,4 +283,15 @@ pub fn run(args: RunArgs, context: &Context) -> u8 {
         finish.reason.iter().for_each(|reason| out::note(format_args!("gpudeck: {reason}")));
         finish.code as u8
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn times_take_slurms_forms() {
+        let seconds = |text| super::time_limit(text).ok().map(|limit| limit.as_secs());
+        let forms = ["90s", "10:30", "02:00:00", "1-12", "1-12:30", "1-12:00:01"];
+        assert_eq!(forms.map(seconds), [90, 630, 7200, 129_600, 131_400, 129_601].map(Some));
+        assert_eq!(["30", "0:00", "1:2:3:4", "-1:00", "1-"].map(seconds), [None; 5]);
+    }
 }

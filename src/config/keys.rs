@@ -81,6 +81,11 @@ fn host_and_port(text: &str) -> Result<String, String> {
     text.rsplit_once(':').and_then(read).ok_or_else(|| format!("{text:?} is not HOST:PORT; write 0.0.0.0:7411"))
 }
 
+fn web_address(text: &str) -> Result<String, String> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.map(String::from).ok_or_else(|| "it is not an address that starts with https:// or http://".into())
+}
+
 const COUNT: Kind = Kind::Whole(0, i32::MAX as u64);
 
 #[rustfmt::skip]
@@ -129,6 +134,7 @@ const KEYS: &[Key] = &[
     Key::unset("core.advertise", Kind::Checked(host), "login1", "The host name by which executors reach the core. Unset: this host's own."),
     Key::new("retention.age", Kind::Span(1), "30d", "How long ended jobs and their logs are kept."),
     Key::new("retention.tasks", Kind::Whole(0, i64::MAX as u64), "1000000", "The most ended tasks that are kept, not counting cancelled ones."),
+    Key::unset("notify.webhook", Kind::Checked(web_address), "https://hooks.slack.com/services/T0/B0/secret", "Gets a JSON POST when a job ends. Only its host is ever shown."),
     Key::new("telemetry.interval", Kind::Span(10), "2s", "The time between readings of each GPU."),
     Key::new("telemetry.avoidOutsideProcesses", Kind::Flag, "true", "Start no task on a GPU that an outside compute process is using."),
     Key::new("alerts.idleAfter", Kind::Span(0), "10m", "Warn of a GPU that a task has held idle for this long."),

@@ -105,6 +105,7 @@ pub struct Config {
     pub request_backoff: Duration,
     pub retention_age: Duration,
     pub retention_tasks: u64,
+    pub webhook: Option<String>,
     pub telemetry_interval: Duration,
     pub avoid_outside: bool,
     pub alert_idle: Duration,
@@ -161,6 +162,7 @@ impl Config {
             request_backoff: span("request.backoff"),
             retention_age: span("retention.age"),
             retention_tasks: values.or_default("retention.tasks"),
+            webhook: values.get(WEBHOOK),
             telemetry_interval: span("telemetry.interval"),
             avoid_outside: values.or_default("telemetry.avoidOutsideProcesses"),
             alert_idle: span("alerts.idleAfter"),
@@ -178,15 +180,15 @@ impl Config {
     /// Every key that was given and concerns a core, in its one spelling.
     pub fn given(&self) -> BTreeMap<String, String> {
         let of_core = self.values.given().filter(|given| given.origin != DEFAULT && concerns_core(&given.key));
-        of_core.map(|given| (given.key.clone(), given.value.clone())).collect()
+        of_core.map(|given| (given.key.clone(), shown(&given.key, &given.value))).collect()
     }
 
     /// Refuses a client's settings that differ from those of the running core, which these are.
     pub fn conflicts(&self, theirs: &BTreeMap<String, String>) -> Result<(), Error> {
-        let differing =
-            theirs.iter().filter(|&(key, value)| concerns_core(key) && self.values.text(key) != Some(value));
+        let own = |key: &str| self.values.text(key).map(|value| shown(key, value));
+        let differing = theirs.iter().filter(|&(key, value)| concerns_core(key) && own(key) != Some(shown(key, value)));
         let lines: Vec<String> = differing
-            .map(|(key, value)| match self.values.text(key) {
+            .map(|(key, value)| match own(key) {
                 Some(ours) => format!("{key} is {ours} in the running core, not {value}"),
                 None => format!("{key} is unset in the running core, not {value}"),
             })
@@ -210,7 +212,23 @@ impl Config {
             }
             rows
         });
-        rows.collect()
+        rows.map(|row| SettingView { value: shown(&row.key, &row.value), ..row }).collect()
+    }
+}
+
+const WEBHOOK: &str = "notify.webhook";
+
+/// A webhook's address is its password, so a digest stands for all but its host.
+fn shown(key: &str, value: &str) -> String {
+    match (key == WEBHOOK).then(|| reqwest::Url::parse(value)) {
+        Some(Ok(url)) if !url.path().starts_with("/...") => {
+            format!(
+                "{}/...{:08x}",
+                url.origin().ascii_serialization(),
+                twox_hash::XxHash32::oneshot(0, value.as_bytes())
+            )
+        }
+        _ => value.into(),
     }
 }
 

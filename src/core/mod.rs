@@ -7,6 +7,7 @@
 mod clients;
 mod durability;
 mod links;
+mod on_end;
 mod output;
 mod payloads;
 mod polling;
@@ -21,7 +22,7 @@ use clients::RunClients;
 use durability::{Durability, GROUP};
 use links::ExecutorLinks;
 pub use output::{Output, Peer};
-use payloads::Payloads;
+use payloads::{Payloads, Template};
 use polling::Polling;
 pub use spooled::Spooled;
 use waiters::Waiters;
@@ -35,7 +36,7 @@ use crate::model::{
     AllocationReport, AllocationState, AskError, Code, Counts, Error, ExecutorId, JobId, LogId, ProcessId, Promise,
     Run, Severity, TaskId, TaskSelector, Time,
 };
-use crate::record::ExecutorOrigin;
+use crate::record::{ExecutorOrigin, JobRecord};
 use crate::sched::{Effect, Event, Job, Refusal, Scheduler};
 use crate::store::{Payload, Policy, Storage, StoreError};
 
@@ -249,7 +250,7 @@ impl<S: Storage> Core<S> {
             Err(error) => error,
         };
         // With no program the supervisor fails the task, with a reason, and the queue moves on.
-        let launch = error.is_damage().then(|| payloads::launch(run.clone(), job, &Payload::default(), None));
+        let launch = error.is_damage().then(|| payloads::launch(run.clone(), job, &Template::default(), None));
         if launch.is_none() {
             self.handle(Event::Steps(executor, vec![Step::Declined(run, format!("the store can't be read: {error}"))]));
         }
@@ -273,11 +274,15 @@ impl<S: Storage> Core<S> {
     pub fn write(&mut self) -> Result<(), Error> {
         self.settle();
         if self.scheduler.has_unstored() || self.store_trouble().is_some() {
-            let written = self.storage.write(&self.scheduler.changes());
+            let changes = self.scheduler.changes();
+            let written = self.storage.write(&changes);
             self.answer_clients(written.is_ok());
             written.inspect_err(|error| self.store_failed(error))?;
             let ended = self.scheduler.mark_stored();
             ended.iter().for_each(|&job| self.payloads.remove(job));
+            for job in on_end::newly_ended(changes) {
+                self.announce_end(job);
+            }
             if !ended.is_empty() && Policy::weight(self.scheduler.jobs().counts()) > self.settings.retention_tasks {
                 self.prune_at = self.prune_at.min(self.scheduler.now() + GROUP);
             }
@@ -290,6 +295,25 @@ impl<S: Storage> Core<S> {
             self.handle(Event::Note(Severity::Info, "the store can be written again".into()));
         }
         Ok(())
+    }
+
+    fn announce_end(&mut self, job: JobRecord) {
+        if let Some(command) = &job.on_end
+            && let Err(error) = self.follow_up(&job, command)
+        {
+            let warning = format!("the --on-end command of job {} was not queued: {error}", job.id);
+            self.handle(Event::Note(Severity::Warning, warning));
+        }
+        if let Some(ended) = job.on_end_of.filter(|_| job.counts.unsuccessful() > 0) {
+            let warning = format!("the --on-end command of job {ended} did not succeed; see `gpudeck why {}`", job.id);
+            self.handle(Event::Note(Severity::Warning, warning));
+        }
+        self.outputs.push(Output::JobEnded(job.into()));
+    }
+
+    fn follow_up(&mut self, job: &JobRecord, command: &str) -> Result<JobId, Error> {
+        let (payload, usual) = (self.storage.payload(job.id)?, &self.scheduler.settings().task);
+        self.submit(on_end::follow_up(job, command, &payload, usual).map_err(Error::failed)?, None)
     }
 
     pub fn synced(&mut self, number: u64, result: Result<(), StoreError>) {
@@ -413,6 +437,8 @@ impl<S: Storage> Core<S> {
 
     pub fn wait(&mut self, peer: Peer, WaitQuery { mut ids, patience_ms }: WaitQuery) {
         if ids.is_empty() {
+            // A job's `--on-end` command is queued when its end is stored.
+            let _ = self.write();
             let unfinished = self.scheduler.jobs().iter().filter(|job| job.record().ended_at.is_none());
             ids.extend(unfinished.map(|job| TaskSelector::from(job.id())));
         }

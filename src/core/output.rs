@@ -3,6 +3,7 @@
 use crate::api::{Progress, Reply};
 use crate::link::{ToExecutor, ToRunClient};
 use crate::model::{Error, ExecutorId, JobId, ProcessId, Shape};
+use crate::record::JobRecord;
 
 /// The driver's number for a link, or for a request that awaits its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,5 +27,7 @@ pub enum Output {
     WatchClient(JobId, ProcessId),
     /// The results in the spool of this name are stored.
     RemoveSpool(String),
+    /// The job's end is stored.
+    JobEnded(Box<JobRecord>),
     RemoveLogs(Vec<JobId>),
 }

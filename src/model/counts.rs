@@ -41,6 +41,12 @@ impl Counts {
         self.failed + self.cancelled + self.lost
     }
 
+    /// The one state of a job with these tasks.
+    pub fn state(self) -> TaskState {
+        use TaskState::{Cancelled, Failed, Lost, Pending, Running, Succeeded};
+        [Running, Pending, Failed, Lost, Cancelled].into_iter().find(|&state| self.get(state) > 0).unwrap_or(Succeeded)
+    }
+
     pub fn total(self) -> u64 {
         self.unfinished() + self.succeeded + self.unsuccessful()
     }

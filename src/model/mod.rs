@@ -4,6 +4,7 @@
 mod allocation;
 mod amount;
 pub mod check;
+mod commit;
 mod counts;
 mod dynamic;
 mod error;
@@ -17,6 +18,8 @@ mod resource;
 mod run;
 pub mod size;
 mod state;
+mod sweep;
+pub mod template;
 pub mod text;
 mod time;
 mod user;
@@ -24,6 +27,7 @@ pub mod visibility;
 
 pub use allocation::{AllocationReport, AllocationState, AskError};
 pub use amount::{Amount, Cores, Share};
+pub use commit::GitState;
 pub use counts::Counts;
 pub use dynamic::Dynamic;
 pub use error::{Code, Error, ErrorKind};
@@ -34,8 +38,9 @@ pub use pool::Pool;
 pub use reading::{DeviceProcess, Reading};
 pub use reason::ReasonCode;
 pub use resource::{Address, GPU, Needs, Resources, Shape, counted};
-pub use run::{LogId, ProcessId, Run};
+pub use run::{LogFile, LogId, LogMark, ProcessId, Run};
 pub use state::{ExecutorState, Promise, Role, Stream, TaskState};
+pub use sweep::{Axis, Params, Sweep};
 pub use time::Time;
 pub use user::User;
 

@@ -17,7 +17,11 @@ pub struct Run {
 
 impl Run {
     pub fn logs(&self) -> impl Iterator<Item = LogId> {
-        Stream::ALL.iter().map(|&stream| LogId { task: self.task, attempt: self.attempt, stream })
+        [LogFile::Order, LogFile::Stdout, LogFile::Stderr].into_iter().map(|stream| LogId {
+            task: self.task,
+            attempt: self.attempt,
+            stream,
+        })
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -30,7 +34,48 @@ impl Run {
 pub struct LogId {
     #[serde(rename = "task")] pub task: TaskId,
     #[serde(rename = "attempt")] pub attempt: u32,
-    #[serde(rename = "stream")] pub stream: Stream,
+    #[serde(rename = "stream")] pub stream: LogFile,
+}
+
+/// The files of one attempt's log. Each is made at its first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[rustfmt::skip]
+pub enum LogFile {
+    /// A `LogMark` for each time that standard output followed standard error.
+    #[serde(rename = "order")] Order,
+    #[serde(rename = "stdout")] Stdout,
+    #[serde(rename = "stderr")] Stderr,
+}
+
+impl From<Stream> for LogFile {
+    fn from(stream: Stream) -> Self {
+        match stream {
+            Stream::Stdout => Self::Stdout,
+            Stream::Stderr => Self::Stderr,
+        }
+    }
+}
+
+/// The sizes of both streams at one moment. Since the mark before, standard output was written first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[rustfmt::skip]
+pub struct LogMark {
+    #[serde(rename = "stdout")] pub stdout: u64,
+    #[serde(rename = "stderr")] pub stderr: u64,
+}
+
+impl LogMark {
+    pub const SIZE: usize = 16;
+
+    pub fn to_bytes(self) -> [u8; Self::SIZE] {
+        (u128::from(self.stdout) << 64 | u128::from(self.stderr)).to_be_bytes()
+    }
+
+    pub fn from_bytes(bytes: &[u8; Self::SIZE]) -> Self {
+        let both = u128::from_be_bytes(*bytes);
+        Self { stdout: (both >> 64) as u64, stderr: both as u64 }
+    }
 }
 
 impl LogId {

@@ -1,6 +1,7 @@
 //! One table of a snapshot as CSV, in which a spreadsheet finds no formula.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io;
 
 use super::words::{addresses, or_empty};
@@ -63,6 +64,23 @@ pub fn usage_csv(users: &[UserUsage], taken_at: Time) -> io::Result<Vec<u8>> {
     TableWriter { taken_at, with_header: true }.of(users, &columns)
 }
 
+/// A table for `list`. It is the snapshot's, with more columns: a job's state and commit, or each of a task's parameters.
+pub fn csv_list(snapshot: &Snapshot, table: CsvTable) -> io::Result<Vec<u8>> {
+    let table_writer = TableWriter { taken_at: snapshot.taken_at, with_header: true };
+    if table == CsvTable::Jobs {
+        return table_writer.of(&snapshot.jobs, &[JOBS, LISTED_JOBS].concat());
+    }
+    let names: BTreeSet<&String> =
+        snapshot.tasks.iter().flat_map(|task| &task.params).flat_map(|params| params.keys()).collect();
+    let header =
+        TASKS.iter().map(|(name, _)| (*name).to_owned()).chain(names.iter().map(|name| format!("params.{name}")));
+    let cells = |task: &TaskView| {
+        let values = names.iter().map(|&name| or_empty(task.params.as_ref().and_then(|params| params.get(name))));
+        TASKS.iter().map(|(_, cell)| cell(task)).chain(values).collect::<Vec<String>>()
+    };
+    table_writer.write(header, snapshot.tasks.iter().map(cells))
+}
+
 type Column<T> = (&'static str, fn(&T) -> String);
 
 struct TableWriter {
@@ -72,13 +90,22 @@ struct TableWriter {
 
 impl TableWriter {
     fn of<T>(&self, rows: &[T], columns: &[Column<T>]) -> io::Result<Vec<u8>> {
+        let header = columns.iter().map(|(name, _)| (*name).to_owned());
+        self.write(header, rows.iter().map(|row| columns.iter().map(move |(_, cell)| cell(row))))
+    }
+
+    fn write(
+        &self,
+        header: impl Iterator<Item = String>,
+        rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
+    ) -> io::Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         if self.with_header {
-            writer.write_record(columns.iter().map(|(name, _)| *name).chain(["taken_at"]))?;
+            writer.write_record(header.chain(["taken_at".into()]))?;
         }
         let taken_at = self.taken_at.to_string();
         for row in rows {
-            columns.iter().try_for_each(|(_, cell)| writer.write_field(escape_formula(&cell(row)).as_bytes()))?;
+            row.into_iter().try_for_each(|cell| writer.write_field(escape_formula(&cell).as_bytes()))?;
             writer.write_record([&taken_at])?;
         }
         writer.into_inner().map_err(|error| error.into_error())
@@ -89,7 +116,7 @@ impl TableWriter {
 fn escape_formula(cell: &str) -> Cow<'_, str> {
     let cell = printable(cell);
     let opens_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if opens_formula && cell.parse::<i64>().is_err() { format!("'{cell}").into() } else { cell }
+    if opens_formula && !cell.parse::<f64>().is_ok_and(f64::is_finite) { format!("'{cell}").into() } else { cell }
 }
 
 const TASKS: &[Column<TaskView>] = &[
@@ -127,6 +154,12 @@ const JOBS: &[Column<JobView>] = &[
     ("submitted_at", |job| or_empty(job.submitted_at)),
     ("ended_at", |job| or_empty(job.ended_at)),
     ("user", |job| or_empty(job.user.as_ref())),
+];
+
+const LISTED_JOBS: &[Column<JobView>] = &[
+    ("state", |job| job.counts.state().to_string()),
+    ("commit", |job| or_empty(job.git.as_ref().map(|git| &git.commit))),
+    ("dirty", |job| or_empty(job.git.as_ref().and_then(|git| git.dirty))),
 ];
 
 const EXECUTORS: &[Column<ExecutorView>] = &[

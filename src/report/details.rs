@@ -38,6 +38,10 @@ pub fn details(details: &Details, now: Time) -> String {
     paragraphs([lines([verdict]), facts, rows])
 }
 
+pub fn last_lines(task: &str, log: Vec<String>) -> String {
+    titled(&format!("\nLast lines of {task}"), lines(log))
+}
+
 fn because(reason: Option<&String>) -> String {
     or_empty(reason.map(|reason| format!(": {reason}")))
 }

@@ -24,8 +24,12 @@ struct Document<'a> {
 
 /// One object on one line.
 pub fn json(snapshot: &Snapshot, alerts: &[Alert]) -> io::Result<Vec<u8>> {
+    json_line(&Document { snapshot, alerts })
+}
+
+pub fn json_line(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
-    Document { snapshot, alerts }.serialize(&mut Serializer::with_formatter(&mut line, Plain))?;
+    value.serialize(&mut Serializer::with_formatter(&mut line, Plain))?;
     line.push(b'\n');
     Ok(line)
 }

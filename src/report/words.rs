@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::api::TaskView;
 use crate::model::text::{brief, joined};
-use crate::model::{Counts, GPU, Resources, TaskState, Time};
+use crate::model::{Counts, GPU, Params, Resources, TaskState, Time};
 
 /// Empty for what is not known.
 pub fn or_empty(value: Option<impl Display>) -> String {
@@ -39,6 +39,11 @@ pub fn qualified(resource: &str, addresses: impl Display) -> String {
 pub fn addresses(resources: Option<&Resources>) -> String {
     let lists = resources.into_iter().flatten().filter(|(_, list)| !list.is_empty());
     joined(lists.map(|(resource, list)| qualified(resource, joined(list, ","))), " ")
+}
+
+/// `lr=0.1 seed=2`.
+pub fn params(params: &Params) -> String {
+    joined(params.iter().map(|(name, value)| format!("{name}={value}")), " ")
 }
 
 /// `3 pending, 1 running`, without the states that no task is in.

@@ -76,7 +76,10 @@ impl<'a> View<'a> {
         snapshot.events = context.latest_events(selection.limit);
 
         let is_unfiltered = selection.job.is_none() && selection.name.is_none();
-        let is_wanted = |job: &&Job| is_unfiltered || selection.wants_job(&job.id().to_string(), &job.record().name);
+        let is_wanted = |job: &&Job| {
+            selection.wants_user(job.record().user.as_ref())
+                && (is_unfiltered || selection.wants_job(&job.id().to_string(), &job.record().name))
+        };
         let job_of = |task: &RunningTask| jobs.get(task.assignment.run.task.job).filter(is_wanted);
         if selection.wants_state(TaskState::Running) {
             let running = cluster.tasks(..).filter(|task| is_chosen(task.assignment.executor));

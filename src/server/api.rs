@@ -34,8 +34,9 @@ use super::queries::Queries;
 use super::quota::Quota;
 use super::{links, logs};
 use crate::api::{
-    COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogQuery, Logged, OFFSET_HEADER, Progress, Reply,
-    Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, UsageQuery, UserUsage, WaitQuery, limits,
+    COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogOrder, LogOrderQuery, LogQuery, Logged,
+    OFFSET_HEADER, Progress, Reply, Selection, SettingView, Snapshot, Status, Timeline, TimelineQuery, UsageQuery,
+    UserUsage, WaitQuery, limits,
 };
 use crate::channel;
 use crate::link::Briefing;
@@ -140,6 +141,7 @@ pub fn routes() -> ApiRouter<Arc<Api>> {
         ("/v1/watch", Read, get_with(watch, describe_watch)),
         ("/v1/details/{id}", Read, get_with(details, summary("A job or a task"))),
         ("/v1/log", Read, get_with(log, summary(LOG))),
+        ("/v1/log-order", Read, get_with(log_order, summary("How a task's two streams interleave"))),
         ("/v1/logged/{job}/{stream}", Read, get_with(logged, summary("Which of a job's tasks have a log"))),
         ("/v1/timeline", Read, get_with(timeline, summary("Who held each address when"))),
         ("/v1/usage", Read, get_with(usage, summary("GPU-hours by user"))),
@@ -205,6 +207,13 @@ async fn log(State(api): Shared, Extension(principal): Asker, query: Params<LogQ
     let position = [(OFFSET_HEADER, chunk.offset.to_string()), (COMPLETE_HEADER, chunk.complete.to_string())];
     let incomplete = chunk.incomplete.map(|why| [(INCOMPLETE_HEADER, utf8_percent_encode(&why, ESCAPED).to_string())]);
     Ok((position, incomplete, chunk.bytes).into_response().into_api())
+}
+
+async fn log_order(State(api): Shared, Extension(principal): Asker, query: Params<LogOrderQuery>) -> Answer<LogOrder> {
+    let Query(query) = query?;
+    let task: TaskId = query.task.parse().map_err(Error::refused)?;
+    access::check_logs(&principal, task.job, &api.queries.handle).await?;
+    logs::order(&api.queries, api.setup.home.logs(), query).await.map(Json)
 }
 
 async fn logged(

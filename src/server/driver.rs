@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::clock::Clock;
 use super::manager_thread::ManagerThread;
 use super::socket::{CHECK_INTERVAL, OpenFile};
+use super::webhook::Webhook;
 use crate::api::{Command, Progress, Reply, Status, WaitQuery};
 use crate::channel::Outbox;
 use crate::config::{Config, Home};
@@ -125,6 +126,7 @@ pub struct Driver {
     setup: Arc<Setup>,
     handle: Handle,
     manager: ManagerThread,
+    webhook: Webhook,
     recipients: HashMap<Peer, Recipient>,
     awaiting_ready: Vec<Responder<()>>,
     /// Tells viewers that something has changed.
@@ -139,7 +141,9 @@ impl Driver {
         manager: ManagerThread,
         version: watch::Sender<u64>,
     ) -> Self {
-        Self { core, setup, handle, manager, recipients: HashMap::new(), awaiting_ready: Vec::new(), version }
+        let own = handle.clone();
+        let webhook = Webhook::start(move |warning| own.post(move |driver| driver.warn(warning)));
+        Self { core, setup, handle, manager, webhook, recipients: HashMap::new(), awaiting_ready: Vec::new(), version }
     }
 
     pub fn core(&mut self) -> &mut Core<Store> {
@@ -289,6 +293,11 @@ impl Driver {
                 let spool = setup.home.result_spool(&name);
                 for file in [journal::path(&spool), spool] {
                     let _ = std::fs::remove_file(file);
+                }
+            }
+            Output::JobEnded(job) => {
+                if let Some(Err(warning)) = setup.config.webhook.as_ref().map(|url| self.webhook.job_ended(url, &job)) {
+                    self.warn(warning);
                 }
             }
             // A job that printed nothing has no folder.

@@ -34,7 +34,9 @@ pub async fn serve_executor(
     }
     let (peer, logs) = (handle.add_peer(Recipient::Executor(link)), setup.home.logs());
     let size = |log: crate::model::LogId| (log, std::fs::metadata(logs.join(log.file())).map_or(0, |file| file.len()));
-    let shipped = hello.running.iter().flat_map(Run::logs).map(size).collect();
+    // The first revision keeps no order of the streams, and can't read that file's name.
+    let is_known = |log: &crate::model::LogId| hello.revision > 0 || log.stream != crate::model::LogFile::Order;
+    let shipped = hello.running.iter().flat_map(Run::logs).filter(is_known).map(size).collect();
     // The first revision's local executors send no heartbeats.
     let patience =
         if hello.revision == 0 && hello.found.is_none() { Duration::MAX } else { setup.config.heartbeat_timeout };

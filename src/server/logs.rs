@@ -5,12 +5,44 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::log_order;
 use super::queries::Queries;
-use crate::api::{LogChunk, LogQuery, Logged, limits};
+use crate::api::{LogChunk, LogOrder, LogOrderQuery, LogQuery, Logged, limits};
 use crate::model::{Error, Indices, JobId, LogId, Stream, TaskId};
+
+/// What was read from a task's files, with what the core knows of its log.
+struct Found<T> {
+    content: T,
+    has_ended: bool,
+    incomplete: Option<String>,
+}
 
 pub async fn read(queries: &Queries, folder: PathBuf, query: LogQuery) -> Result<LogChunk, Error> {
     let task: TaskId = query.task.parse().map_err(Error::refused)?;
+    let found = read_attempts(queries, task, move |attempts| {
+        let files =
+            (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream.into() }.file()));
+        piece(files, query.offset, query.limit.min(limits::LOG_CHUNK))
+    });
+    let Found { content: chunk, has_ended, incomplete } = found.await?;
+    Ok(LogChunk { complete: chunk.complete && has_ended, incomplete, ..chunk })
+}
+
+pub async fn order(queries: &Queries, folder: PathBuf, query: LogOrderQuery) -> Result<LogOrder, Error> {
+    let task: TaskId = query.task.parse().map_err(Error::refused)?;
+    let found = read_attempts(queries, task, move |attempts| log_order::read(&folder, task, attempts, query.from));
+    let Found { content: order, has_ended, incomplete } = found.await?;
+    let job = queries.read(move |history| history.job(task.job)).await?;
+    let is_run = job.is_some_and(|(record, _)| record.run_client.is_some());
+    Ok(LogOrder { complete: order.complete && has_ended, incomplete, is_run, ..order })
+}
+
+/// `read_files` gets the number of the task's attempts so far.
+async fn read_attempts<T: Send + 'static>(
+    queries: &Queries,
+    task: TaskId,
+    read_files: impl FnOnce(u32) -> io::Result<T> + Send + 'static,
+) -> Result<Found<T>, Error> {
     // The state is read before the files, so an ended task's are whole.
     let live = queries.handle.ask(move |driver| {
         let running = driver.core().scheduler().assignment(task).map(|assignment| assignment.run.attempt);
@@ -30,13 +62,12 @@ pub async fn read(queries: &Queries, folder: PathBuf, query: LogQuery) -> Result
         let outcomes = history.outcomes(task)?;
         let stored = outcomes.iter().map(|outcome| outcome.attempt.as_ref().map_or(0, |attempt| attempt.number)).max();
         let Some(attempts) = attempts.max(stored) else { return Ok(None) };
-        let files = (1..=attempts).map(|attempt| folder.join(LogId { task, attempt, stream: query.stream }.file()));
         let incomplete = outcomes.into_iter().find_map(|outcome| outcome.attempt?.log_error).or(unstored_error);
-        Ok(Some((piece(files, query.offset, query.limit.min(limits::LOG_CHUNK)), incomplete)))
+        Ok(Some((read_files(attempts), incomplete)))
     });
-    let (chunk, incomplete) = read.await?.ok_or(unknown)?;
-    let chunk = chunk.map_err(|error| Error::failed(format!("cannot read the log of {task}: {error}")))?;
-    Ok(LogChunk { complete: chunk.complete && !is_unfinished, incomplete, ..chunk })
+    let (content, incomplete) = read.await?.ok_or(unknown)?;
+    let content = content.map_err(|error| Error::failed(format!("cannot read the log of {task}: {error}")))?;
+    Ok(Found { content, has_ended: !is_unfinished, incomplete })
 }
 
 pub async fn logged(queries: &Queries, folder: PathBuf, job: JobId, stream: Stream) -> Result<Logged, Error> {

@@ -10,6 +10,7 @@ mod feed;
 mod gate;
 mod links;
 mod listeners;
+mod log_order;
 mod logs;
 mod manager_thread;
 mod openapi;
@@ -19,6 +20,7 @@ mod redact;
 mod socket;
 mod tokens;
 mod usage;
+mod webhook;
 
 pub use boot::{Started, flags, start};
 pub use openapi::openapi;

@@ -8,7 +8,8 @@ use super::driver::{Driver, Handle};
 use super::redact::Redactor;
 use super::usage::Tally;
 use crate::api::{
-    Details, Progress, Selection, Snapshot, Span, Timeline, TimelineQuery, UsageQuery, UserUsage, WaitQuery, limits,
+    Details, OsText, Progress, Selection, Snapshot, Span, Timeline, TimelineQuery, UsageQuery, UserUsage, WaitQuery,
+    limits,
 };
 use crate::model::text::{brief, joined};
 use crate::model::{Address, Counts, Error, Resources, TaskSelector, TaskState, Time};
@@ -167,6 +168,7 @@ impl Queries {
             Some(index) => {
                 let ends = outcomes.iter().filter(|outcome| outcome.state.has_ended());
                 tasks.extend(ends.map(|outcome| crate::view::outcome(&record, index, outcome)).chain(present));
+                tasks = self.read(move |history| history.add_params(&mut tasks).map(|()| tasks)).await?;
             }
             None => {
                 for &state in TaskState::ALL.iter().filter(|&&state| job.counts.get(state) > 0) {
@@ -181,12 +183,16 @@ impl Queries {
                 }
             }
         }
+        let (program, path) = (program.unwrap_or_default(), |path: Option<OsText>| Some(path?.0.display().to_string()));
+        let params = selector.index.and_then(|_| tasks.last()?.params.as_ref());
         let facts = [
-            (
-                "directory",
-                program.and_then(|program| program.directory).map(|directory| directory.0.display().to_string()),
-            ),
+            ("directory", path(program.directory)),
+            ("commit", record.git.as_ref().map(ToString::to_string)),
+            ("parameters", params.filter(|_| line.is_none()).map(crate::report::params)),
             ("line", line),
+            ("output", path(program.output)),
+            ("error output", path(program.error)),
+            ("on end", record.on_end.clone()),
             ("after", (!record.after.is_empty()).then(|| joined(&record.after, ", "))),
             ("time limit", record.time_limit.map(brief)),
             ("retries", (record.retries > 0).then(|| record.retries.to_string())),
@@ -297,6 +303,7 @@ fn complete(live: LiveView, selection: &Selection, history: &History, position: 
         ("tasks", cut(&mut snapshot.tasks, limit) || tasks_cut),
         ("jobs", cut(&mut snapshot.jobs, limit) || jobs_cut),
     ];
+    history.add_params(&mut snapshot.tasks)?;
     snapshot.summary.cut = lists.into_iter().filter(|&(_, cut)| cut).map(|(name, _)| name.into()).collect();
     Ok(snapshot)
 }

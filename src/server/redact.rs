@@ -26,12 +26,12 @@ impl Redactor {
         // Every field is named, so that a new one does not compile until it is called public or is cleared.
         #[rustfmt::skip]
         let JobView {
-            user, command,
+            user, command, git,
             id: _, name: _, needs: _, priority: _, counts: _, waiting: _, reason: _, reason_code: _, submitted_at: _,
             ended_at: _, gpu_hours_held: _, gpu_hours_used: _,
         } = job;
         if self.is_hidden(user) {
-            *command = None;
+            (*command, *git) = (None, None);
         }
     }
 
@@ -42,12 +42,13 @@ impl Redactor {
             // Every field is named, as for a job.
             #[rustfmt::skip]
             let TaskView {
-                user, reason, reason_code, job, state, attempts, exit_code,
+                user, params, reason, reason_code, job, state, attempts, exit_code,
                 id: _, name: _, executor: _, addresses: _, gpus: _, submitted_at: _, started_at: _, ended_at: _,
             } = task;
             if !self.is_hidden(user) {
                 continue;
             }
+            *params = None;
             // The reason for not starting names the command or its directory. Format 1 stored no codes.
             if *reason_code == Some(ReasonCode::NotStarted)
                 || (reason_code.is_none() && matches!(exit_code, Some(126 | 127)))

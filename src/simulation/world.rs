@@ -386,7 +386,7 @@ impl World {
             Output::RemoveSpool(name) => {
                 self.processes.iter_mut().filter(|one| spool_name(one) == name).for_each(|one| one.spool().clear());
             }
-            Output::Reply(..) | Output::Progress(..) | Output::RemoveLogs(_) => {}
+            Output::Reply(..) | Output::Progress(..) | Output::JobEnded(_) | Output::RemoveLogs(_) => {}
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
 
+use super::sweeps::Sweeps;
 use super::{FILE, Json, MANY, Result, all, job_record, key, note, one};
 use crate::api::{Program, Selection, TaskView};
 use crate::model::{Indices, JobId, TaskId, TaskState, Time};
@@ -16,6 +17,7 @@ use crate::record::{ExecutorRecord, JobRecord, Outcome};
 pub struct History {
     path: PathBuf,
     idle: Mutex<Vec<Connection>>,
+    sweeps: Sweeps,
 }
 
 pub(super) fn indices(db: &Connection, job: JobId) -> Result<Option<Indices>> {
@@ -39,7 +41,7 @@ impl History {
     const CONNECTIONS_KEPT: usize = 4;
 
     pub fn new(folder: &Path) -> Self {
-        Self { path: folder.join(FILE), idle: Mutex::default() }
+        Self { path: folder.join(FILE), idle: Mutex::default(), sweeps: Sweeps::default() }
     }
 
     fn with<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
@@ -130,6 +132,21 @@ impl History {
         })
     }
 
+    /// Fills in the parameters of the tasks that have any.
+    pub fn add_params(&self, tasks: &mut [TaskView]) -> Result<()> {
+        if tasks.iter().all(|task| task.params.is_none()) {
+            return Ok(());
+        }
+        self.with(|db| {
+            for task in tasks.iter_mut().filter(|task| task.params.is_some()) {
+                if let Ok(TaskId { job, index }) = task.id.parse() {
+                    task.params = Some(self.sweeps.get(db, job)?.params(index));
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Everything that has happened to one task, oldest first.
     pub fn outcomes(&self, task: TaskId) -> Result<Vec<Outcome>> {
         let sql =
@@ -162,5 +179,6 @@ impl History {
 
 fn is_wanted(job: &JobRecord, selection: &Selection) -> bool {
     selection.state.is_none_or(|state| job.counts.get(state) > 0)
+        && selection.wants_user(job.user.as_ref())
         && (selection.job.is_none() && selection.name.is_none() || selection.wants_job(&job.id.to_string(), &job.name))
 }

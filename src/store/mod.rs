@@ -7,6 +7,7 @@ mod history;
 mod retention;
 mod salvage;
 mod schema;
+mod sweeps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;

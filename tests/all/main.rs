@@ -2,6 +2,7 @@
 
 mod clusters;
 mod console;
+mod daily;
 mod harness;
 mod project;
 mod queue;

@@ -22,6 +22,7 @@ fn launch(index: u32) -> Launch {
         needs: Needs::default(),
         program: serde_json::value::RawValue::NULL.to_owned().into(),
         item: None,
+        params: Default::default(),
         line: None,
         time_limit: None,
         relay: None,

@@ -98,6 +98,10 @@ impl Parent {
             needs: self.needs.clone(),
             program: RawValue::NULL.to_owned().into(),
             item: None,
+            params: std::env::var("GPUDECK_PARAMS")
+                .ok()
+                .and_then(|text| serde_json::from_str(&text).ok())
+                .unwrap_or_default(),
             line: std::env::var("GPUDECK_LINE").ok(),
             time_limit: self.time_limit,
             relay: None,

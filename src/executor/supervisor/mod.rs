@@ -12,8 +12,10 @@ mod output;
 mod owner;
 mod privilege;
 mod protocol;
+mod script;
 mod spawn;
 mod task;
+mod tee;
 
 use std::io;
 use std::os::unix::net::UnixStream;

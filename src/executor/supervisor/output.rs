@@ -6,7 +6,7 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -20,7 +20,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use super::protocol::{FromSupervisor, Mode, Order};
 use crate::api::limits;
 use crate::link::{Input, Relay};
-use crate::model::{LogId, Stream};
+use crate::model::{LogFile, LogId, LogMark, Stream};
 
 /// More reads than a full pipe or terminal takes. A process outside the task may have opened the pipe, and never stop.
 const LAST_READS: usize = 256;
@@ -44,26 +44,53 @@ pub fn check_log_limits(log: &File, size: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// One file of a log, which is opened at its first byte.
+#[derive(Default)]
+struct LogWriter {
+    path: PathBuf,
+    file: Option<File>,
+    size: u64,
+    /// The task is a shared core's.
+    has_limits: bool,
+    /// Once a limit is met nothing more is written, so that the log has no gap.
+    has_met_limit: bool,
+}
+
+impl LogWriter {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.has_met_limit {
+            return Ok(());
+        }
+        let open = || open_log(&self.path).and_then(|log| log.set_len(0).map(|()| log));
+        let file = self.file.take().map_or_else(open, Ok)?;
+        let file = self.file.insert(file);
+        if self.has_limits {
+            check_log_limits(file, self.size + bytes.len() as u64).inspect_err(|_| self.has_met_limit = true)?;
+        }
+        file.write_all_at(bytes, self.size)?;
+        self.size += bytes.len() as u64;
+        Ok(())
+    }
+}
+
 struct Capture {
     from: File,
-    path: PathBuf,
-    /// Opened at the first byte.
-    log: Option<File>,
-    /// The bytes that the task has written.
-    size: u64,
+    log: LogWriter,
 }
 
 #[derive(Default)]
 pub struct Streams {
+    /// In the order of `Stream`.
     captures: Vec<Capture>,
+    order: LogWriter,
+    /// The capture that was logged last.
+    last_logged: usize,
     /// Where a relayed task's input goes, and what is still to go there.
     feed: Option<File>,
     unfed: Vec<u8>,
     input_inode: Option<u64>,
     relay: Option<Input>,
     error: Option<String>,
-    /// The task is a shared core's.
-    has_log_limits: bool,
     /// The task's standard input, output and error. They are held open, so that only its exit wakes the supervisor.
     task_ends: [Option<OwnedFd>; 3],
 }
@@ -74,8 +101,7 @@ fn resize(terminal: &File, rows: u16, columns: u16) -> io::Result<()> {
 
 impl Streams {
     pub fn open(order: &Order) -> io::Result<Self> {
-        let mut streams =
-            Self { relay: order.launch.relay, has_log_limits: order.launch.user.is_some(), ..Self::default() };
+        let mut streams = Self { relay: order.launch.relay, ..Self::default() };
         let Mode::Logged { folder, .. } = &order.mode else { return Ok(streams) };
         // Logs are made at their first byte, so this is the last moment at which the task can be spared.
         if access(folder.join("."), Access::WRITE_OK).is_err() {
@@ -83,10 +109,15 @@ impl Streams {
             made.map_err(|_| io::Error::other(format!("the log folder {} can't be written", folder.display())))?;
         }
         let run = &order.launch.run;
+        let writer = |stream: LogFile| LogWriter {
+            path: folder.join(LogId { task: run.task, attempt: run.attempt, stream }.file()),
+            has_limits: order.launch.user.is_some(),
+            ..LogWriter::default()
+        };
+        streams.order = writer(LogFile::Order);
         let mut capture = |from: OwnedFd, stream: Stream| -> io::Result<()> {
             ioctl_fionbio(&from, true)?;
-            let path = folder.join(LogId { task: run.task, attempt: run.attempt, stream }.file());
-            streams.captures.push(Capture { from: from.into(), path, log: None, size: 0 });
+            streams.captures.push(Capture { from: from.into(), log: writer(stream.into()) });
             Ok(())
         };
         if let Some(Input::Terminal { rows, columns }) = order.launch.relay {
@@ -116,6 +147,11 @@ impl Streams {
 
     pub fn task_ends(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.task_ends.iter().flatten().map(AsFd::as_fd)
+    }
+
+    /// Where a logged task writes its standard output and its standard error.
+    pub fn log_ends(&self) -> Option<[BorrowedFd<'_>; 2]> {
+        Some([self.task_ends[1].as_ref()?.as_fd(), self.task_ends[2].as_ref()?.as_fd()])
     }
 
     /// Gives a logged command its input and output.
@@ -173,19 +209,14 @@ impl Streams {
 
     /// One read's worth. Says whether there was any.
     fn drain(&mut self, capture: usize, buffer: &mut [u8]) -> bool {
-        let Capture { from, path, log, size } = &mut self.captures[capture];
-        let count = from.read(buffer).unwrap_or(0);
+        let count = self.captures[capture].from.read(buffer).unwrap_or(0);
         if count > 0 {
-            let opened = log.take().map_or_else(|| open_log(path).and_then(|log| log.set_len(0).map(|()| log)), Ok);
-            *size += count as u64;
-            let written = opened.and_then(|file| {
-                let file = log.insert(file);
-                if self.has_log_limits {
-                    check_log_limits(file, *size)?;
-                }
-                file.write_all(&buffer[..count])
-            });
-            if let Err(error) = written {
+            if capture < std::mem::replace(&mut self.last_logged, capture) {
+                let mark = LogMark { stdout: self.captures[0].log.size, stderr: self.captures[1].log.size };
+                // With a mark missing, the log is whole but less well ordered.
+                let _ = self.order.append(&mark.to_bytes());
+            }
+            if let Err(error) = self.captures[capture].log.append(&buffer[..count]) {
                 self.error = Some(error.to_string());
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,8 +21,10 @@ use super::environment::Environment;
 use super::output::Streams;
 use super::privilege::{Account, StartFailure};
 use super::protocol::{Mode, Order};
+use super::{script, tee};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::executor::allocation;
+use crate::model::template::Substitutions;
 use crate::model::{Address, GPU};
 use crate::process::{GUARD, HOLDER, Label, LabelFile, MemoryLimit, TASK};
 
@@ -110,11 +112,30 @@ impl Prepared {
         run: impl Fn(&mut Command) -> io::Result<T>,
     ) -> Result<T, StartError> {
         let Self { program, environment, changes, .. } = self;
-        let args: Vec<OsString> = program.args.iter().map(|arg| filled(&arg.0, order.launch.item.as_deref())).collect();
-        let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
+        let values =
+            Substitutions::new(program.placeholder.as_deref(), order.launch.item.as_deref(), &order.launch.params);
+        let mut args: Vec<OsString> = program.args.iter().map(|arg| values.fill(&arg.0)).collect();
         let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
-        let own = own_variables(order);
+        let (mut own, mut _script_copy) = (own_variables(order), None);
+        if let Some(script) = &program.script {
+            _script_copy = script::interpret(script, &mut args, directory)?;
+            if script.slurm {
+                own.extend(script::slurm_variables(&order.launch, directory));
+            }
+        }
+        let (name, rest) = args.split_first().ok_or_else(|| unfit("its command is not in the store"))?;
         rustix::process::umask(rustix::fs::Mode::from_bits_truncate(program.umask.unwrap_or(0o022)));
+
+        let path = |template: &OsText| directory.join(values.fill_path(&template.0, order.launch.run.task));
+        let (output, error) = (program.output.as_ref().map(path), program.error.as_ref().map(path));
+        let mut tees = [None, None];
+        if let (Some(logs), true) = (streams.log_ends(), (output.is_some() || error.is_some()) && directory.is_dir()) {
+            let search = [environment.get("PATH"), Some(USUAL_PATH.as_ref())];
+            let tee = search.into_iter().find_map(|path| locate("tee".as_ref(), path, directory).ok());
+            let tee = tee.ok_or_else(|| unfit("--output needs `tee`, which is not found"))?;
+            tees =
+                tee::start(&tee, [output.as_deref(), error.as_deref().or(output.as_deref())], logs).map_err(unfit)?;
+        }
 
         let execute = |file: &Path, script: Option<&Path>| {
             let mut command = Command::new(file);
@@ -122,6 +143,12 @@ impl Prepared {
             // The caller of `run` is in its directory already, even if that has since lost its name.
             if matches!(order.mode, Mode::Logged { .. }) {
                 streams.attach(command.current_dir(directory))?;
+            }
+            if let Some(pipe) = &tees[0] {
+                command.stdout(pipe.try_clone()?);
+            }
+            if let Some(pipe) = &tees[1] {
+                command.stderr(pipe.try_clone()?);
             }
             changes.apply_to(&mut command);
             environment.pass_to(&own, || run(&mut command))
@@ -209,18 +236,6 @@ fn locate(name: &OsStr, path: Option<&OsStr>, directory: &Path) -> io::Result<Pa
     which::which_in(name, Some(path), directory).map_err(|_| ErrorKind::NotFound.into())
 }
 
-/// `argument`, with `item` for each `{}`.
-fn filled(argument: &OsStr, item: Option<&str>) -> OsString {
-    let Some(item) = item else { return argument.into() };
-    let (bytes, mut result, mut from) = (argument.as_bytes(), Vec::new(), 0);
-    for at in memchr::memmem::find_iter(bytes, b"{}") {
-        result.extend([&bytes[from..at], item.as_bytes()].concat());
-        from = at + 2;
-    }
-    result.extend(&bytes[from..]);
-    OsString::from_vec(result)
-}
-
 /// As Spark's `ResourceInformation`.
 #[derive(Serialize)]
 struct Granted<'a> {
@@ -240,6 +255,7 @@ fn own_variables(order: &Order) -> Vec<(&'static str, Option<String>)> {
         (TASK, Some(run.task.to_string())),
         ("GPUDECK_INDEX", Some(run.task.index.to_string())),
         ("GPUDECK_LINE", launch.line.clone()),
+        ("GPUDECK_PARAMS", (!launch.params.is_empty()).then(|| serde_json::json!(launch.params).to_string())),
         ("GPUDECK_ATTEMPT", Some(run.attempt.to_string())),
         ("GPUDECK_EXECUTOR", Some(order.terms.executor.to_string())),
         (HOLDER, Some(order.terms.holder.clone())),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::api::{Submission, limits};
-use crate::model::{Cores, Counts, GPU, Indices, JobId, Needs, ProcessId};
+use crate::model::{Cores, Counts, GPU, GitState, Indices, JobId, Needs, ProcessId};
 use crate::record::{GpuTime, JobHistory, JobRecord};
 use crate::sched::context::Context;
 use crate::sched::reason::Refusal;
@@ -35,6 +35,10 @@ pub fn new_job(
         run_client,
         user: submission.user.clone(),
         key: submission.key.clone(),
+        has_params: submission.program.sweep.is_some() || submission.lines.is_some(),
+        git: submission.git.clone(),
+        on_end: submission.on_end.clone(),
+        on_end_of: submission.on_end_of,
         submitted_at: context.now(),
         ended_at: None,
         counts: Counts::default(),
@@ -62,12 +66,22 @@ fn check_limits(submission: &Submission) -> Result<(), Refusal> {
     let words = program.args.iter().chain(&program.inherited).chain(&program.env).map(|text| text.0.as_encoded_bytes());
     let size = words.clone().map(<[u8]>::len).sum();
     at_most("the size of the arguments and environment in bytes", size, limits::PROGRAM)?;
-    for word in words.chain(submission.lines.iter().flatten().map(String::as_bytes)) {
+    let values = program.sweep.iter().flat_map(|sweep| sweep.names().chain(sweep.values()));
+    for word in words.chain(submission.lines.iter().flatten().chain(values).map(String::as_bytes)) {
         at_most("the size of one argument, variable or line in bytes", word.len(), limits::ARGUMENT)?;
         if word.contains(&0) {
             return Err(invalid("an argument, variable or line has a NUL byte, which no command can be given"));
         }
     }
+    if submission.git.as_ref().is_some_and(|git| !GitState::is_commit(&git.commit)) {
+        return Err(invalid("the commit is not 40 or 64 hexadecimal digits"));
+    }
+    at_most(
+        "the script's size in bytes",
+        program.script.as_ref().map_or(0, |script| script.text.0.len()),
+        limits::PROGRAM,
+    )?;
+    at_most("the --on-end command's size in bytes", submission.on_end.as_ref().map_or(0, String::len), limits::ON_END)?;
     at_most("the name's size in bytes", submission.name.as_ref().map_or(0, String::len), limits::NAME)?;
     at_most("the key's size in bytes", submission.key.as_ref().map_or(0, String::len), limits::KEY)?;
     at_most("the number of dependencies", submission.after.len(), limits::DEPENDENCIES)?;
@@ -75,11 +89,16 @@ fn check_limits(submission: &Submission) -> Result<(), Refusal> {
 }
 
 fn indices(submission: &Submission) -> Result<Indices, Refusal> {
-    let indices: Indices = match (&submission.array, &submission.lines) {
-        (Some(_), Some(_)) => return Err(invalid("a job has an array or lines, not both")),
-        (Some(array), None) => array.clone(),
-        (None, Some(lines)) => (0..lines.len() as u32).into(),
-        (None, None) => (0..1).into(),
+    let indices: Indices = match (&submission.array, &submission.lines, &submission.program.sweep) {
+        (Some(array), None, None) => array.clone(),
+        (None, Some(lines), None) => (0..lines.len() as u32).into(),
+        (None, None, Some(sweep)) => {
+            sweep.check().map_err(invalid)?;
+            at_most("the number of tasks", sweep.size() as usize, limits::TASKS as usize)?;
+            (0..sweep.size() as u32).into()
+        }
+        (None, None, None) => (0..1).into(),
+        _ => return Err(invalid("a job has only one of an array, lines and a sweep")),
     };
     if indices.is_empty() {
         return Err(invalid("the job would have no tasks"));

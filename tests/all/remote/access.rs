@@ -27,7 +27,7 @@ fn every_route_lets_in_only_the_roles_that_it_names() {
         .chain(["viewer", "operator", "executor"].map(|role| (role, token(role))))
         .collect::<Vec<_>>();
     let api: Value = gpudeck::server::openapi();
-    assert_eq!(api["paths"].as_object().unwrap().len(), 14);
+    assert_eq!(api["paths"].as_object().unwrap().len(), 15);
     for (path, methods) in api["paths"].as_object().unwrap() {
         let allowed: &[&str] = match path.as_str() {
             "/v1/commands" => &["operator"],
