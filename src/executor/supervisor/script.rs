@@ -41,8 +41,9 @@ pub fn slurm_variables(launch: &Launch, directory: &Path) -> [(&'static str, Opt
     let is_array = launch.item.is_some();
     [
         ("SLURM_ARRAY_JOB_ID", is_array.then(|| job.clone())),
-        ("SLURM_ARRAY_TASK_ID", is_array.then_some(index)),
-        ("SLURM_JOB_ID", Some(job)),
+        ("SLURM_ARRAY_TASK_ID", is_array.then(|| index.clone())),
+        // Scripts name files by this, and in Slurm each task of an array has its own.
+        ("SLURM_JOB_ID", Some(if is_array { format!("{job}_{index}") } else { job })),
         ("SLURM_SUBMIT_DIR", directory.to_str().map(Into::into)),
     ]
 }

@@ -1,6 +1,7 @@
 use std::fs::File;
 
 use crate::harness::{Deck, eventually, gate};
+use crate::remote::{Joined, listening};
 
 /// What `logs` prints where both streams go to one place, as on a terminal.
 fn merged(deck: &Deck, options: &str) -> String {
@@ -26,6 +27,17 @@ fn both_streams_are_replayed_in_order_across_attempts() {
     // Logs of 0.1.0 have no order.
     std::fs::remove_file(deck.home.join("logs/1/0.1.order")).unwrap();
     assert!(merged(&deck, "1").starts_with("b1\nd1\na1\nc1\ne1\na2\nb2\n"));
+}
+
+#[test]
+fn a_remote_tasks_order_reaches_the_core() {
+    let deck = listening("");
+    let _executor = Joined::start(&deck, "GPU-far");
+    deck.submit("", &format!("echo a >&2; {}; echo b", gate("go")));
+    eventually("its first line", || (merged(&deck, "1") == "a\n").then_some(()));
+    deck.write("go", "");
+    deck.sh("wait 1").ok();
+    assert_eq!(merged(&deck, "1"), "a\nb\n");
 }
 
 #[test]

@@ -13,7 +13,7 @@ const SLURM: &str = r#"#!/bin/sh
 ##SBATCH --gpus=8
 
 srun -n 1 --unbuffered echo "$SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $CUDA_VISIBLE_DEVICES $1 {}"
-echo warning >&2
+echo $SLURM_JOB_ID >&2
 #SBATCH --gpus=4
 "#;
 
@@ -31,7 +31,7 @@ fn a_slurm_script_runs_as_it_was_submitted_however_it_was_saved() {
         deck.sh("resume").ok();
         deck.sh(&format!("wait {job}")).ok();
         assert_eq!(deck.read(&format!("logs/train_{job}_4.out")), format!("{job} 4 0,1 --arg {{}}\n"));
-        assert_eq!(deck.read(&format!("logs/train_{job}_4.err")), "warning\n");
+        assert_eq!(deck.read(&format!("logs/train_{job}_4.err")), format!("{job}_4\n"));
     }
 }
 
