@@ -683,7 +683,18 @@ impl<S: Storage> Core<S> {
     pub fn client_said(&mut self, peer: Peer, message: FromRunClient) {
         let Some(job) = self.clients.on_link(peer) else { return };
         match (message, self.scheduler.assignment(job.task(0))) {
-            (FromRunClient::Ended(end), _) if end.run.task.job == job => {
+            (FromRunClient::Ended(mut end), assignment) if end.run.task.job == job => {
+                // A task on another host ends only by its executor's word.
+                if self.scheduler.cluster().task(job.task(0)).is_some_and(|running| !running.with_client) {
+                    return;
+                }
+                // A user is charged for as long as this core has kept the GPUs for them, whatever they report.
+                let has_user = self.scheduler.jobs().get(job).is_some_and(|job| job.record().user.is_some());
+                if let Some(started) =
+                    assignment.map(|one| one.run.started).filter(|&at| has_user && at >= self.started_at)
+                {
+                    end.lasted_ms = self.scheduler.now().since(started).as_millis() as u64;
+                }
                 self.handle(Event::ClientEnded(end));
                 self.durability.write_within(Duration::ZERO, self.scheduler.now());
             }

@@ -1,8 +1,11 @@
 //! Who may do what. Every route, command and `run` is decided here.
 
+use std::sync::Arc;
+
 use ring::digest::{SHA256, digest};
 
 use super::driver::{Driver, Handle};
+use super::quota::Quota;
 use crate::api::{Command, Submission, limits};
 use crate::link::Call;
 use crate::model::{Code, Error, ErrorKind, JobId, Role, TaskSelector, User};
@@ -28,6 +31,8 @@ pub struct Principal {
     /// `None` on a private core.
     pub user: Option<User>,
     pub is_read_only: bool,
+    /// `None` where there are no limits: on a private core, and for root and executors.
+    pub quota: Option<Arc<Quota>>,
 }
 
 /// The process that connected to the socket. `None` over TCP.
@@ -62,7 +67,7 @@ impl Principal {
     /// The bearer of a private core's token.
     pub fn bearer(role: Role) -> Self {
         let standing = if role == Role::Executor { Standing::Executor } else { Standing::Admin };
-        Self { standing, user: None, is_read_only: role == Role::Viewer }
+        Self { standing, user: None, is_read_only: role == Role::Viewer, quota: None }
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -110,18 +115,21 @@ impl Principal {
         }
     }
 
-    /// Refuses a list of ids that would take the core's thread too long to go through.
-    pub fn check_id_count(&self, count: usize) -> Result<(), Error> {
-        if self.is_admin() || count <= limits::USER_IDS {
-            return Ok(());
+    /// Each id costs the core's thread a look into the store, so a long list waits for the user's quota or is refused.
+    pub async fn check_id_count(&self, count: usize) -> Result<(), Error> {
+        let Some(quota) = &self.quota else { return Ok(()) };
+        if count > limits::USER_IDS {
+            let why = format!("the request names {count} jobs or tasks, above the limit of {}", limits::USER_IDS);
+            return Err(Error::refused(why).with_code(Code::OverLimit));
         }
-        let why = format!("the request names {count} jobs or tasks, above the limit of {}", limits::USER_IDS);
-        Err(Error::refused(why).with_code(Code::OverLimit))
+        quota.pace_ids(count).await;
+        Ok(())
     }
 
     /// Makes the submission the principal's own.
-    fn sign(&self, submission: &mut Submission) -> Result<(), Error> {
+    async fn sign(&self, submission: &mut Submission) -> Result<(), Error> {
         self.check_may_start_tasks()?;
+        self.check_id_count(submission.after.len()).await?;
         // The refusal of a setting that differs would give its value away.
         if let Some(key) = submission.settings.keys().find(|key| !self.may_see_setting(key)) {
             self.check_admin(&format!("give {key}"))?;
@@ -174,7 +182,7 @@ pub async fn check_logs(principal: &Principal, job: JobId, handle: &Handle) -> R
 }
 
 async fn check_change(principal: &Principal, ids: &[String], handle: &Handle) -> Result<(), Error> {
-    principal.check_id_count(ids.len())?;
+    principal.check_id_count(ids.len()).await?;
     let invalid = |why: String| Error::refused(why).with_code(Code::InvalidRequest);
     let selectors = ids.iter().map(|id| id.parse().map_err(invalid)).collect::<Result<_, _>>()?;
     check_jobs(principal, selectors, "change it", handle).await
@@ -184,7 +192,7 @@ async fn check_change(principal: &Principal, ids: &[String], handle: &Handle) ->
 #[deny(clippy::wildcard_enum_match_arm)]
 pub async fn check_command(principal: &Principal, command: &mut Command, handle: &Handle) -> Result<(), Error> {
     match command {
-        Command::Submit(submission) => principal.sign(submission),
+        Command::Submit(submission) => principal.sign(submission).await,
         Command::Cancel { ids } => check_change(principal, ids, handle).await,
         Command::Prioritise { id, .. } => check_change(principal, std::slice::from_ref(id), handle).await,
         Command::Retry { ids } => {
@@ -215,7 +223,7 @@ pub async fn check_run(
         return Err(forbidden("the core can't see this process as yours, as from a container; use `gpudeck submit`"));
     }
     let Some(task) = call.task else {
-        principal.sign(&mut call.submission)?;
+        principal.sign(&mut call.submission).await?;
         return PeerPid(peer_pid).bound(&mut call.submission);
     };
     call.submission.user = Some(user.clone());

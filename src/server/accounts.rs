@@ -64,7 +64,7 @@ fn look_up(uid: u32, sharing: &Sharing) -> Found {
         Some(users) if !is_among(users)? => Standing::Guest,
         _ => Standing::User,
     };
-    Ok(Principal { standing, user: Some(User { uid, name: entry.name }), is_read_only: false })
+    Ok(Principal { standing, user: Some(User { uid, name: entry.name }), is_read_only: false, quota: None })
 }
 
 /// The name of the account that this process runs as, or else its number.
@@ -96,7 +96,7 @@ impl Accounts {
         // Root gets in whatever has become of the directory service.
         if uid == 0 {
             let user = Some(User { uid, name: "root".into() });
-            return Ok(Principal { standing: Standing::Owner, user, is_read_only: false });
+            return Ok(Principal { standing: Standing::Owner, user, is_read_only: false, quota: None });
         }
         let (last, (mut pending, began)) = {
             let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
@@ -142,7 +142,7 @@ mod tests {
     use super::*;
 
     fn user(uid: u32, standing: Standing) -> Principal {
-        Principal { standing, user: Some(User { uid, name: uid.to_string() }), is_read_only: false }
+        Principal { standing, user: Some(User { uid, name: uid.to_string() }), is_read_only: false, quota: None }
     }
 
     /// Makes the account's entry due for a new lookup.

@@ -31,7 +31,6 @@ use super::driver::{Driver, Setup};
 use super::feed::Feeds;
 use super::gate::{Turn, admit};
 use super::queries::Queries;
-use super::quota::Quota;
 use super::{links, logs};
 use crate::api::{
     COMPLETE_HEADER, Command, Details, Frame, INCOMPLETE_HEADER, LogOrder, LogOrderQuery, LogQuery, Logged,
@@ -184,10 +183,9 @@ async fn snapshot(
 async fn watch(
     State(api): Shared,
     Extension(principal): Asker,
-    Extension(quota): Extension<Option<Arc<Quota>>>,
     selection: Params<Selection>,
 ) -> Result<Response, Error> {
-    let frames = api.feeds.watch(selection?.0, principal, quota.as_deref())?;
+    let frames = api.feeds.watch(selection?.0, principal)?;
     Ok(([(CONTENT_TYPE, NDJSON)], Body::from_stream(frames.map(Ok::<Bytes, Infallible>))).into_response())
 }
 
@@ -246,7 +244,7 @@ async fn wait(
     Extension(principal): Asker,
     JsonBody(query): JsonBody<WaitQuery>,
 ) -> Answer<Progress> {
-    principal.check_id_count(query.ids.len())?;
+    principal.check_id_count(query.ids.len()).await?;
     api.queries.wait(query, &principal).await.map(Json)
 }
 

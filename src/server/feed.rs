@@ -55,9 +55,8 @@ impl Feeds {
         self: &Arc<Self>,
         selection: Selection,
         principal: Principal,
-        quota: Option<&Quota>,
     ) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
-        let users_seat = quota.map(Quota::viewer).transpose()?;
+        let users_seat = principal.quota.as_deref().map(Quota::viewer).transpose()?;
         let seat = self.seats.clone().try_acquire_owned();
         let seat =
             seat.map_err(|_| Error::refused(format!("the core has {} viewers, which is its limit", limits::VIEWERS)))?;

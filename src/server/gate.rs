@@ -10,6 +10,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
+use tokio::time::Instant;
 
 use super::access::{PeerPid, Permission, Principal, Standing, forbidden};
 use super::accounts::Accounts;
@@ -60,10 +61,10 @@ impl Gate {
     /// The principal at the other end of the socket.
     pub async fn local(&self, uid: u32) -> Result<Principal, Error> {
         match &self.accounts {
-            Some(accounts) => accounts.principal(uid).await,
+            Some(accounts) => accounts.principal(uid).await.map(|principal| self.limited(principal)),
             // The socket's mode says the same, but some file systems ignore modes.
             None if [rustix::process::geteuid().as_raw(), 0].contains(&uid) => {
-                Ok(Principal { standing: Standing::Owner, user: None, is_read_only: false })
+                Ok(Principal { standing: Standing::Owner, user: None, is_read_only: false, quota: None })
             }
             None => Err(forbidden("the core is another user's")),
         }
@@ -75,7 +76,7 @@ impl Gate {
             (None, (role, None)) | (_, (role @ Role::Executor, None)) => Ok(Principal::bearer(role)),
             (None, (_, Some(_))) | (_, (Role::Executor, Some(_))) => Err(wrong()),
             (Some(_), (Role::Viewer, None)) => {
-                Ok(Principal { standing: Standing::Guest, user: None, is_read_only: true })
+                Ok(Principal { standing: Standing::Guest, user: None, is_read_only: true, quota: None })
             }
             (Some(_), (Role::Operator, None)) => Err(forbidden(
                 "on a shared core an operator's token names a user; root prints one with \
@@ -96,7 +97,7 @@ impl Gate {
             Origin::Socket(uid, _) => self.local(*uid).await?,
             Origin::Tcp(tokens) => {
                 let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-                self.bearer(token.unwrap_or_default(), tokens).await?
+                self.limited(self.bearer(token.unwrap_or_default(), tokens).await?)
             }
             Origin::Refused(error) => return Err(error.clone()),
         };
@@ -104,11 +105,11 @@ impl Gate {
         Ok(principal)
     }
 
-    /// `None` where there are no limits: on a private core, and for root and executors.
-    pub fn quota(&self, principal: &Principal) -> Option<Arc<Quota>> {
+    fn limited(&self, principal: Principal) -> Principal {
         let is_limited =
             self.accounts.is_some() && ![Standing::Owner, Standing::Executor].contains(&principal.standing);
-        is_limited.then(|| self.quota_of(principal.user.as_ref().map(|user| user.uid)))
+        let quota = is_limited.then(|| self.quota_of(principal.user.as_ref().map(|user| user.uid)));
+        Principal { quota, ..principal }
     }
 
     pub fn quota_of(&self, uid: Option<u32>) -> Arc<Quota> {
@@ -116,7 +117,7 @@ impl Gate {
     }
 }
 
-/// Gives a route's handler its `Principal`, a `PeerPid` and an `Option<Arc<Quota>>`.
+/// Gives a route's handler its `Principal` and a `PeerPid`.
 pub async fn admit(
     State((permission, turn)): State<(Permission, Turn)>,
     request: Request,
@@ -131,17 +132,24 @@ pub async fn admit(
     if let Some(theirs) = protocol.filter(|theirs| *theirs != PROTOCOL.to_string()) {
         return Err(mismatch(theirs));
     }
-    let quota = gate.quota(&principal);
+    let quota = principal.quota.clone();
     head.extensions.insert(principal);
     head.extensions.insert(if let Origin::Socket(_, pid) = origin { pid } else { PeerPid(None) });
-    head.extensions.insert(quota.clone());
     let Some(quota) = quota else { return Ok(next.run(Request::from_parts(head, body)).await) };
 
     let held = quota.turn().await;
     let body = read_within_limit(body, &quota).await?;
     let held = held.filter(|_| turn == Turn::UntilAnswered);
     // A client that hangs up must not get its turn back while its work goes on.
-    let work = tokio::spawn(async move { (next.run(Request::from_parts(head, body.into())).await, held) });
+    let work = tokio::spawn(async move {
+        let began = Instant::now();
+        let response = next.run(Request::from_parts(head, body.into())).await;
+        // A command's time is mostly the disk's.
+        if (permission, turn) == (Permission::Read, Turn::UntilAnswered) {
+            quota.charge_read(began, Instant::now());
+        }
+        (response, held)
+    });
     let (response, held) = work.await.map_err(Error::failed)?;
     // An answer that the client doesn't read stays in memory, and so keeps its turn.
     Ok(response.map(|body| Body::from_stream(body.into_data_stream().inspect(move |_| _ = held.as_ref()))))

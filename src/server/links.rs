@@ -9,7 +9,6 @@ use tokio::time::timeout;
 use super::access::{self, Principal};
 use super::driver::{Driver, Handle, Recipient, Setup};
 use super::gate::mismatch;
-use super::quota::Quota;
 use crate::api::limits;
 use crate::channel::{Inbox, Outbox};
 use crate::executor::supervisor::{check_log_limits, open_log};
@@ -79,7 +78,6 @@ pub async fn serve_executor(
 pub struct RunClient {
     pub principal: Principal,
     pub pid: Option<i32>,
-    pub quota: Option<Arc<Quota>>,
 }
 
 type ClientLink = (Inbox<Call>, Outbox<ToRunClient>);
@@ -92,11 +90,11 @@ pub async fn refuse_client(error: Error, (inbox, link): ClientLink) {
 
 pub async fn serve_client(handle: Handle, setup: Arc<Setup>, client: RunClient, (mut inbox, link): ClientLink) {
     let mut turn = None;
-    if let Some(quota) = &client.quota {
+    if let Some(quota) = &client.principal.quota {
         (turn, inbox) = (quota.turn().await, inbox.at_most(limits::USER_REQUEST));
     }
     let Ok(call) = timeout(HELLO_WITHIN, inbox.receive()).await else { return };
-    if let Some(quota) = &client.quota {
+    if let Some(quota) = &client.principal.quota {
         quota.pace(inbox.last_size()).await;
         inbox = inbox.at_most(RUN_MESSAGE);
     }
@@ -122,7 +120,7 @@ pub async fn serve_client(handle: Handle, setup: Arc<Setup>, client: RunClient, 
     handle.post(move |driver| driver.core().client_connected(peer, call, child.map(|(supervisor, _)| supervisor)));
     while let Ok(message) = inbox.receive().await {
         handle.post(move |driver| driver.core().client_said(peer, message));
-        if let Some(quota) = &client.quota {
+        if let Some(quota) = &client.principal.quota {
             quota.pace(inbox.last_size()).await;
         }
     }

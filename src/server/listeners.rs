@@ -87,7 +87,7 @@ impl Server {
         let Ok(peer) = stream.peer_cred() else { return };
         let principal = self.gate.local(peer.uid()).await;
         let quota = match &principal {
-            Ok(principal) => self.gate.quota(principal),
+            Ok(principal) => principal.quota.clone(),
             // One user's containers may have thousands of uids, none with an account.
             Err(_) => Some(self.gate.quota_of(None)),
         };
@@ -96,7 +96,7 @@ impl Server {
         match (principal, connection) {
             (Ok(principal), Ok(_connection)) => match is_run_client(&mut stream).await {
                 true => {
-                    let client = RunClient { principal, pid: peer.pid(), quota };
+                    let client = RunClient { principal, pid: peer.pid() };
                     links::serve_client(self.handle, self.setup, client, channel::open(stream)).await;
                 }
                 false => self.serve_http(stream, Origin::Socket(peer.uid(), PeerPid(peer.pid())), None).await,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::access::{Principal, Standing};
+use super::access::Principal;
 use super::driver::{Driver, Handle};
 use super::redact::Redactor;
 use super::usage::Tally;
@@ -57,7 +57,7 @@ impl Queries {
 
     /// The most rows in one list.
     fn most_rows(&self, principal: &Principal) -> usize {
-        if self.is_shared && principal.standing != Standing::Owner { limits::USER_ROWS } else { Selection::ALL }
+        if principal.quota.is_some() { limits::USER_ROWS } else { Selection::ALL }
     }
 
     pub async fn read<T: Send + 'static>(

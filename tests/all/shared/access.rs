@@ -130,6 +130,7 @@ fn every_route_is_open_to_just_those_it_should_be_and_shows_a_stranger_nothing_p
         ("/v1/details/{id}", "3.0".into(), READERS, true),
         ("/v1/log", "?task=1.0&stream=stdout&limit=99".into(), INSIDERS, true),
         ("/v1/log", "?task=1.0&stream=stderr&limit=99".into(), INSIDERS, true),
+        ("/v1/log-order", "?task=1.0&from=0".into(), INSIDERS, false),
         ("/v1/logged/{job}/{stream}", "1/stdout".into(), INSIDERS, false),
         ("/v1/timeline", format!("?{from}&{to}&limit=99"), READERS, false),
         ("/v1/usage", format!("?{from}"), READERS, false),
@@ -327,6 +328,36 @@ print(link.makefile().readline())";
 
 #[test]
 #[ignore = "needs root"]
+fn a_run_cannot_understate_its_time_or_end_a_task_that_goes_on_elsewhere() {
+    // Claims that its task took no time, and prints all that the core says from then on.
+    const CALL: &str = "import json, os, socket, sys, time
+link = socket.socket(socket.AF_UNIX)
+link.connect(os.environ['GPUDECK_HOME'] + '/core.sock')
+send = lambda message: link.sendall(json.dumps(message).encode() + b'\\n')
+send({'protocol': 1, 'submission': {'program': {'args': ['sh', '-c', 'sleep 2; exit 7']}}, 'task': None,
+      'input': 'Pipe', 'pid': os.getppid(), 'keeper': os.getpid()})
+lines = link.makefile()
+next(line for line in lines if 'Granted' in line or 'Elsewhere' in line)
+time.sleep(0.5)
+run = {'task': sys.argv[1], 'attempt': 1, 'addresses': {}, 'started': '2027-01-01T00:00:00Z'}
+send({'Ended': {'run': run, 'lasted_ms': 0, 'code': 0, 'cause': 'Exit'}})
+print(next(line for line in lines if 'Over' in line))";
+    let lab = Lab::started(1, LISTEN);
+    let call = |task: &str| {
+        Ran::from(lab.ada.program("python3").args(["-c", CALL, task]).output().unwrap()).ok();
+        row(&lab.root.snapshot(), "tasks", task).clone()
+    };
+    let task = call("1.0");
+    let time = |field: &str| task[field].as_str().unwrap().parse::<gpudeck::model::Time>().unwrap();
+    assert!(task["state"] == "succeeded" && time("ended_at").0 - time("started_at").0 >= 500, "{task}");
+    lab.root.sh("executor kill 1").ok();
+    lab.root.until("no executor", |all| row(all, "executors", "1")["state"] == "exited");
+    let _elsewhere = crate::remote::Joined::start(&lab.root, "7");
+    assert_eq!(call("2.0")["exit_code"], 7);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_console_shows_anothers_job_and_offers_only_what_the_viewer_may_do() {
     let lab = Lab::started(1, "");
     lab.ada.submit("--name trainer", "sleep 600 # hush");
@@ -339,4 +370,34 @@ fn the_console_shows_anothers_job_and_offers_only_what_the_viewer_may_do() {
     for account in [&lab.ada, &lab.carol] {
         Pty::spawn(&account.command("")).send("4").sees("trainer").send("\r").sees("hush").send("c").sees("Cancel");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn parameters_outputs_hooks_and_the_webhook_are_private_too() {
+    let webhook = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let lab = Lab::started(1, &format!("notify.webhook = \"http://{}/hush\"", webhook.local_addr().unwrap()));
+    drop(webhook);
+    lab.ada
+        .sh("submit --wait --grid hush=hush-a,hush-b --output hush-{index} --on-end './hush-hook now' -- echo {hush}")
+        .ok();
+    lab.ada.sh("submit --wait --output /hush/missing -- true");
+    lab.root.until("the hook's end", |all| all["counts"]["failed"] == 2);
+    for line in ["snapshot --format json", "list --all --format json", "list 1", "why 1", "why 1.0"] {
+        let [stranger, admin] = [&lab.bob, &lab.carol].map(|account| account.sh(line).ok());
+        assert!(!stranger.contains("hush"), "{line}: {stranger}");
+        assert!(admin.contains("hush") || line.starts_with("list --all"), "{line}: {admin}");
+    }
+    for line in ["why 2", "why 2.0", "why 3", "why 3.0"] {
+        assert!(!lab.bob.sh(line).ok().contains("hush"), "{line}");
+    }
+    for line in ["settings", "core status --format json"] {
+        assert_eq!(
+            [&lab.bob, &lab.carol].map(|account| account.sh(line).ok().contains("notify.webhook")),
+            [false, true]
+        );
+    }
+    let guess = json!({"submit": {"program": {"args": ["true"]}, "settings": {"notify.webhook": "http://guess"}}});
+    let (code, text) = Caller::local("", &lab.bob, &lab).ask("/v1/commands", Some(&guess));
+    assert!(code == 403 && !text.contains("hush"), "{text}");
 }
