@@ -45,6 +45,35 @@ pub struct Meta {
     #[serde(rename = "saved_at")] pub saved_at: Time,
     /// The executors that may have started tasks that the store shows as pending. In format 1, every local one.
     #[serde(rename = "ahead_of_store", default)] pub ahead_of_store: Option<BTreeSet<ExecutorId>>,
+    #[serde(rename = "disabled_gpus", default)] pub disabled_gpus: Vec<DisabledGpu>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct DisabledGpu {
+    /// `None` for the core's own host.
+    #[serde(rename = "host")] pub host: Option<String>,
+    #[serde(rename = "address")] pub address: Address,
+    #[serde(rename = "reason")] pub reason: Option<String>,
+}
+
+/// What holds a job's tasks back, whatever room there is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[rustfmt::skip]
+pub struct Controls {
+    #[serde(rename = "held")] pub is_held: bool,
+    #[serde(rename = "after_any")] pub after_any: Vec<TaskSelector>,
+    #[serde(rename = "max_concurrent")] pub max_concurrent: Option<u32>,
+    #[serde(rename = "max_failures")] pub max_failures: Option<u32>,
+    /// The failed tasks that the job had when it was last released, which don't count towards the limit.
+    #[serde(rename = "failures_accepted")] pub failures_accepted: u64,
+}
+
+impl Controls {
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +87,7 @@ pub struct JobRecord {
     #[serde(rename = "priority")] pub priority: i32,
     #[serde(rename = "retries")] pub retries: u32,
     #[serde(rename = "after")] pub after: Vec<TaskSelector>,
+    #[serde(rename = "controls", default, skip_serializing_if = "Controls::is_unset")] pub controls: Controls,
     /// The supervisor of the `run` that it belongs to.
     #[serde(rename = "caller")] pub run_client: Option<ProcessId>,
     /// `None` for the owner of a private core.
@@ -138,6 +168,8 @@ pub struct Assignment {
     #[serde(rename = "run")] pub run: Run,
     #[serde(rename = "executor")] pub executor: ExecutorId,
     #[serde(rename = "stopping")] pub stopping: Option<Stop>,
+    /// What it holds, where its job's needs have been changed since it started.
+    #[serde(rename = "needs", default, skip_serializing_if = "Option::is_none")] pub needs: Option<Needs>,
 }
 
 /// How a task that has been told to stop will end. Format 1 has the first two fields as an array.

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::ProcessAttributes;
-use crate::model::{Amount, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User};
+use super::steer::{JobChanges, Rerun};
+use crate::model::{Address, Amount, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User};
 
 /// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
 pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
@@ -31,6 +32,32 @@ pub enum Command {
         #[serde(rename = "id")] id: String,
         #[serde(rename = "priority")] priority: i32,
     },
+    /// Start none of these jobs' tasks until they are released. Running ones carry on.
+    #[serde(rename = "hold")] Hold {
+        #[serde(rename = "ids")] ids: Vec<String>,
+    },
+    /// Lift a hold, also one that `max_failures` caused.
+    #[serde(rename = "release")] Release {
+        #[serde(rename = "ids")] ids: Vec<String>,
+    },
+    /// Change an unfinished job.
+    #[serde(rename = "update")] Update {
+        #[serde(rename = "id")] id: TaskSelector,
+        #[serde(rename = "changes")] changes: JobChanges,
+    },
+    #[serde(rename = "rerun")] Rerun(Box<Rerun>),
+    /// Start no new task on a GPU, also after a restart. With no host, it is one of the core's own.
+    #[serde(rename = "disable_gpu")] DisableGpu {
+        #[serde(rename = "host", default)] host: Option<String>,
+        #[serde(rename = "address")] address: Address,
+        #[serde(rename = "reason", default)] reason: Option<String>,
+    },
+    #[serde(rename = "enable_gpu")] EnableGpu {
+        #[serde(rename = "host", default)] host: Option<String>,
+        #[serde(rename = "address")] address: Address,
+    },
+    /// Apply the changes to the core's settings files. The reply names those that need a restart.
+    #[serde(rename = "reload")] Reload,
     /// Start no new task, or start them again.
     #[serde(rename = "pause")] Pause {
         #[serde(rename = "paused")] paused: bool,
@@ -105,6 +132,14 @@ pub struct Submission {
     #[serde(rename = "priority")] pub priority: i32,
     /// Jobs or tasks that must succeed first.
     #[serde(rename = "after")] pub after: Vec<TaskSelector>,
+    /// Jobs or tasks that must end first, in any way.
+    #[serde(rename = "after_any", skip_serializing_if = "Vec::is_empty")] pub after_any: Vec<TaskSelector>,
+    /// Start nothing until the job is released.
+    #[serde(rename = "hold", skip_serializing_if = "std::ops::Not::not")] pub hold: bool,
+    /// The most tasks that run at once.
+    #[serde(rename = "max_concurrent", skip_serializing_if = "Option::is_none")] pub max_concurrent: Option<u32>,
+    /// The rest of the job is held once this many tasks have failed.
+    #[serde(rename = "max_failures", skip_serializing_if = "Option::is_none")] pub max_failures: Option<u32>,
     /// How many times a task that fails is run again.
     #[serde(rename = "retries")] pub retries: u32,
     #[serde(rename = "time_limit_ms")] pub time_limit_ms: Option<u64>,

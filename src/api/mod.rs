@@ -7,9 +7,11 @@ mod delta;
 pub mod limits;
 mod query;
 mod snapshot;
+mod steer;
 
 pub use attributes::*;
 pub use command::*;
 pub use delta::*;
 pub use query::*;
 pub use snapshot::*;
+pub use steer::{JobChanges, Rerun};

@@ -211,6 +211,8 @@ pub struct Progress {
     #[serde(rename = "counts")] pub counts: Counts,
     /// Those of them with a task that did not succeed.
     #[serde(rename = "unsuccessful")] pub unsuccessful: Vec<TaskSelector>,
+    /// Why they can't all end until somebody acts: a paused queue, or a held job.
+    #[serde(rename = "stalled", default)] pub stalled: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -194,6 +194,8 @@ pub struct SpareView {
     #[serde(rename = "holder")] pub holder: Option<String>,
     /// Why no task may go here.
     #[serde(rename = "blocked")] pub blocked: Option<String>,
+    /// The operator has taken it out of use.
+    #[serde(rename = "disabled", default, skip_serializing_if = "std::ops::Not::not")] pub is_disabled: bool,
     #[serde(rename = "device")] pub device: Option<Reading>,
 }
 
@@ -229,6 +231,8 @@ pub struct AddressView {
     #[serde(rename = "tasks")] pub tasks: Option<Vec<String>>,
     /// Why no new task may go here.
     #[serde(rename = "blocked")] pub blocked: Option<String>,
+    /// The operator has taken it out of use.
+    #[serde(rename = "disabled", default, skip_serializing_if = "std::ops::Not::not")] pub is_disabled: bool,
     /// Since when it has been held by a task but measured idle.
     #[serde(rename = "idle_since")] pub idle_since: Option<Time>,
     #[serde(rename = "device")] pub device: Option<Reading>,

@@ -135,7 +135,7 @@ impl Context {
             Ok(edited) => {
                 let mut keys: BTreeSet<&String> = edited.keys().chain(core.settings.keys()).collect();
                 keys.retain(|&key| edited.get(key) != core.settings.get(key));
-                format!("`gpudeck core restart` applies the new {}", some_of(keys.into_iter()))
+                format!("`gpudeck core reload` reads the new {}", some_of(keys.into_iter()))
             }
             Err(error) => format!("the edited ones would be refused: {error}"),
         };

@@ -59,6 +59,9 @@ It writes /usr/local/bin/gpudeck, /etc/gpudeck/config.toml and systemd's gpudeck
         #[command(flatten)]
         here: HereFlag,
     },
+    /// Apply the changes to the settings files, and name those that need a restart. No task is stopped
+    #[command(after_help = "Examples:\n  gpudeck core reload    after editing config.toml")]
+    Reload,
     /// Show whether the core runs, and its totals
     #[command(after_help = "Examples:
   gpudeck core status    exits with 3 if no core runs
@@ -133,6 +136,7 @@ pub async fn run(action: CoreAction, context: &Context) -> Outcome {
         CoreAction::Restart { here } => {
             announce(restart(context.on_this_host("core restart")?, here.expectation()).await?, context).await
         }
+        CoreAction::Reload => context.send_command(Command::Reload).await,
         CoreAction::Status { format } => {
             let status = context.client(Role::Viewer)?.status().await?;
             if format == Format::Json { out::json(&status) } else { out::write(describe(&status)) }.map(|()| 0)

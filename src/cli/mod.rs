@@ -8,19 +8,23 @@ mod daemon;
 mod demo;
 mod executor;
 mod git;
+mod gpu;
 mod jar;
 mod launch;
 mod list;
 mod logs;
 mod manual;
 mod out;
+mod pace;
 mod queue;
 mod script;
 mod service;
 mod snapshot;
 mod spark;
+mod steer;
 mod survival;
 mod sweep;
+mod targets;
 mod task;
 mod usage;
 mod visible_devices;
@@ -33,6 +37,7 @@ use clap::{Parser, Subcommand};
 use crate::api::Command;
 use crate::model::Error;
 use context::{Context, Shared};
+use targets::Among;
 
 /// A command's exit code, or why it could not be carried out.
 type Outcome = Result<u8, Error>;
@@ -94,6 +99,14 @@ enum Action {
     Cancel(queue::CancelArgs),
     /// Queue again the tasks that failed, were cancelled or were lost
     Retry(queue::RetryArgs),
+    /// Queue a new job like an earlier one, and print its id
+    Rerun(steer::RerunArgs),
+    /// Change a job, also while it runs
+    Update(steer::UpdateArgs),
+    /// Keep jobs from starting tasks
+    Hold(steer::HoldArgs),
+    /// Let held jobs go on
+    Release(steer::ReleaseArgs),
     /// Set a job's priority
     Priority(queue::PriorityArgs),
     /// Start no new task; running ones carry on
@@ -106,6 +119,9 @@ enum Action {
     Snapshot(snapshot::SnapshotArgs),
     /// Show GPU-hours held and really used, by user
     Usage(usage::UsageArgs),
+    /// List GPUs, or take one out of use
+    #[command(subcommand)]
+    Gpu(gpu::GpuAction),
     /// Request, kill, drain, list or start executors
     #[command(subcommand)]
     Executor(executor::ExecutorAction),
@@ -151,8 +167,15 @@ fn dispatch(cli: Cli) -> Outcome {
         Action::Wait(args) => block_on(queue::wait(args, context)),
         Action::Logs(args) => block_on(logs::print(args, context)),
         Action::Why(args) => block_on(why::why(args, context)),
-        Action::Cancel(args) => block_on(context.send_command(Command::Cancel { ids: args.ids })),
-        Action::Retry(args) => block_on(context.send_command(Command::Retry { ids: args.ids })),
+        Action::Cancel(args) => block_on(args.targets.send(Among::Unfinished, |ids| Command::Cancel { ids }, context)),
+        Action::Retry(args) => block_on(args.targets.send(Among::Unsuccessful, |ids| Command::Retry { ids }, context)),
+        Action::Hold(args) => block_on(args.targets.send(Among::Unfinished, |ids| Command::Hold { ids }, context)),
+        Action::Release(args) => {
+            block_on(args.targets.send(Among::Unfinished, |ids| Command::Release { ids }, context))
+        }
+        Action::Update(args) => block_on(steer::update(args, context)),
+        Action::Rerun(args) => block_on(steer::rerun(args, context)),
+        Action::Gpu(action) => block_on(gpu::run(action, context)),
         Action::Priority(queue::PriorityArgs { id, priority }) => {
             block_on(context.send_command(Command::Prioritise { id, priority }))
         }

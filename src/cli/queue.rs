@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::targets::Targets;
 use super::{Context, Outcome, out};
 use crate::api::{Progress, WaitQuery};
 use crate::model::text::some_of;
@@ -30,12 +31,12 @@ pub struct WaitArgs {
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gpudeck cancel 12\n  gpudeck cancel 13.4 13.5
+  gpudeck cancel --name sweep
 
 A running task gets SIGTERM, and SIGKILL after task.killGrace.")]
 pub struct CancelArgs {
-    /// Jobs or tasks
-    #[arg(value_name = "ID", required = true)]
-    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub targets: Targets,
 }
 
 #[derive(Args)]
@@ -43,9 +44,8 @@ pub struct CancelArgs {
     after_help = "Examples:\n  gpudeck retry 12      every task of job 12 that did not succeed\n  gpudeck retry 12.7"
 )]
 pub struct RetryArgs {
-    /// Jobs or tasks
-    #[arg(value_name = "ID", required = true)]
-    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub targets: Targets,
 }
 
 #[derive(Args)]
@@ -84,8 +84,9 @@ pub async fn wait(args: WaitArgs, context: &Context) -> Outcome {
 }
 
 pub async fn follow(client: &Client, ids: Vec<TaskSelector>) -> Outcome {
-    let query = WaitQuery { ids, patience_ms: if std::io::stderr().is_terminal() { 200 } else { u64::MAX } };
-    let mut bar = None;
+    // The first answer comes soon, to say if the wait is in vain.
+    let mut query = WaitQuery { ids, patience_ms: 200 };
+    let (mut bar, mut stalled) = (None, None);
     loop {
         let progress: Progress = retry_while_unreachable(async || client.post("wait", &query).await).await?;
         let counts = progress.counts;
@@ -99,6 +100,13 @@ pub async fn follow(client: &Client, ids: Vec<TaskSelector>) -> Outcome {
                 .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
                 .with_finish(ProgressFinish::AndClear)
         });
+        if !std::io::stderr().is_terminal() {
+            query.patience_ms = u64::MAX;
+        }
+        if let Some(why) = progress.stalled.as_ref().filter(|_| progress.stalled != stalled) {
+            bar.suspend(|| out::note(format_args!("gpudeck: waiting, but {why}")));
+        }
+        stalled = progress.stalled;
         bar.set_length(counts.total());
         bar.set_position(counts.total() - counts.unfinished());
         bar.set_message(report::tally(counts));

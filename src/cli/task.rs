@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::batch::BatchArgs;
+use super::pace::{Array, PaceArgs};
 use super::survival::Expectation;
 use super::sweep::{self, SweepArgs};
 use super::{Context, Outcome, block_on, git, launch, out, queue, script, visible_devices};
 use crate::api::{Command, OsText, Program, Reply, Submission};
 use crate::executor::run_client;
-use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Indices, Role, TaskSelector};
+use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Role, TaskSelector};
 use crate::source::core::Client;
 
 /// What `run` returns for an error of its own.
@@ -46,6 +47,9 @@ struct TaskArgs {
     /// Start only after these jobs or tasks have succeeded
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     after: Vec<TaskSelector>,
+    /// Start only after these have ended, in any way
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after_any: Vec<TaskSelector>,
     /// Run a task that fails up to this many more times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -82,11 +86,13 @@ pub struct RunArgs {
 pub struct SubmitArgs {
     #[command(flatten)]
     task: TaskArgs,
-    /// One task for each index: 1-100, 0,5,9 or 0-90:10. {} in an argument stands for the index
+    /// One task for each index: 1-100, 0,5,9, 0-90:10, or 1-100%4 for 4 at once. {} in an argument stands for the index
     #[arg(long, value_name = "RANGE", help_heading = "Sweeps")]
-    array: Option<Indices>,
+    array: Option<Array>,
     #[command(flatten)]
     sweep: SweepArgs,
+    #[command(flatten)]
+    pace: PaceArgs,
     #[command(flatten)]
     batch: BatchArgs,
     /// Then wait for the job, and exit with 1 unless every task succeeds
@@ -100,7 +106,7 @@ fn resource(text: &str) -> Result<(String, Amount), String> {
     Ok((name.into(), amount.parse()?))
 }
 
-fn time_limit(text: &str) -> Result<Duration, String> {
+pub fn time_limit(text: &str) -> Result<Duration, String> {
     let limit = humantime::parse_duration(text).ok().or_else(|| clock_span(text)).filter(|limit| limit.as_millis() > 0);
     limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h, or as 02:00:00 or 1-12:00:00".into())
 }
@@ -120,7 +126,7 @@ fn clock_span(text: &str) -> Option<Duration> {
     Some(Duration::from_secs(((number(days)? * 24 + hours) * 60 + minutes) * 60 + seconds))
 }
 
-fn variable(text: OsString) -> Result<OsText, Error> {
+pub fn variable(text: OsString) -> Result<OsText, Error> {
     if text.as_encoded_bytes().contains(&b'=') {
         return Ok(OsText(text));
     }
@@ -142,6 +148,7 @@ impl TaskArgs {
             memory: self.mem.unwrap_or(0),
             priority: self.priority,
             after: self.after,
+            after_any: self.after_any,
             retries: self.retries,
             time_limit_ms: self.time_limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
             force: self.force,
@@ -232,7 +239,7 @@ async fn deliver(
 pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     let (args, script) = script::load(&args.task.command)?.map_or((args, None), |(args, script)| (args, Some(script)));
     let (dry_run, freeze) = (args.sweep.dry_run, args.batch.freeze);
-    let mut submission = Submission { array: args.array, ..args.task.submission(context)? };
+    let mut submission = args.pace.apply(args.array, args.task.submission(context)?);
     submission.program.script = script;
     args.batch.apply(&mut submission)?;
     args.sweep.apply(&mut submission)?;

@@ -197,7 +197,7 @@ impl Config {
             return Ok(());
         }
         Err(Error::refused(format!(
-            "settings are fixed when the core starts: {}; to change them, run `gpudeck core restart` with the new ones",
+            "a command can't change the core's settings: {}; edit config.toml and run `gpudeck core reload`, or give them to `gpudeck core restart`",
             lines.join("; ")
         )))
     }

@@ -19,6 +19,10 @@ impl ExecutorLinks {
         self.peers.len()
     }
 
+    pub fn peers(&self) -> Vec<Peer> {
+        self.executors.keys().copied().collect()
+    }
+
     pub fn executor(&self, peer: Peer) -> Option<ExecutorId> {
         self.executors.get(&peer).copied()
     }
@@ -51,8 +55,9 @@ impl ExecutorLinks {
     pub fn send(&mut self, id: ExecutorId, message: ToExecutor) -> Option<Output> {
         let peer = *self.peers.get(&id)?;
         let Some(held) = self.held.get_mut(&peer) else { return Some(Output::ToExecutor(peer, message)) };
-        // A full disk must not keep a task from being stopped, and a second order to stop does no harm.
-        let at_once = matches!(message, ToExecutor::Stop(_)).then(|| Output::ToExecutor(peer, message.clone()));
+        // A full disk must not keep a task from being stopped or given more time, and a second such order does no harm.
+        let at_once = matches!(message, ToExecutor::Stop(_) | ToExecutor::TimeLimit(..))
+            .then(|| Output::ToExecutor(peer, message.clone()));
         held.push(message);
         at_once
     }

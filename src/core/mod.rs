@@ -27,7 +27,7 @@ use polling::Polling;
 pub use spooled::Spooled;
 use waiters::Waiters;
 
-use crate::api::{Command, Progress, Reply, Submission, WaitQuery};
+use crate::api::{Command, Progress, Reply, Rerun, Submission, WaitQuery};
 use crate::link::{
     Call, End, FromExecutor, FromRunClient, Hello, Launch, Step, Terms, ToExecutor, ToRunClient, Welcome,
 };
@@ -36,7 +36,7 @@ use crate::model::{
     AllocationReport, AllocationState, AskError, Code, Counts, Error, ExecutorId, JobId, LogId, ProcessId, Promise,
     Run, Severity, TaskId, TaskSelector, Time,
 };
-use crate::record::{ExecutorOrigin, JobRecord};
+use crate::record::{ExecutorOrigin, JobHistory, JobRecord};
 use crate::sched::{Effect, Event, Job, Refusal, Scheduler};
 use crate::store::{Payload, Policy, Storage, StoreError};
 
@@ -45,6 +45,8 @@ const FIRST_PRUNE: Duration = Duration::from_secs(1);
 const PRUNE_STEP: Duration = Duration::from_millis(20);
 /// How long after the tasks' grace a stop waits for executors that don't go.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a command waits for an executor to say which prefetched tasks it has started.
+const REVOKE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -72,6 +74,10 @@ pub struct Core<S> {
     executors: ExecutorLinks,
     clients: RunClients,
     waiters: Waiters,
+    /// The commands that wait for an executor's answer, each with the time at which it is refused.
+    deferred: Vec<(Peer, Command, Time)>,
+    /// The executors whose build can't change a running task's time limit.
+    outdated: BTreeSet<ExecutorId>,
     payloads: Payloads,
     polling: Polling,
     /// Why the logs of running tasks are incomplete. Each attempt's end takes its entry along.
@@ -100,6 +106,8 @@ impl<S: Storage> Core<S> {
             durability: Durability::default(),
             executors: ExecutorLinks::default(),
             waiters: Waiters::default(),
+            deferred: Vec::new(),
+            outdated: BTreeSet::new(),
             payloads: Payloads::default(),
             polling: Polling::new(settings.manager_pace),
             log_errors: BTreeMap::new(),
@@ -175,6 +183,7 @@ impl<S: Storage> Core<S> {
     /// Does all that is due, and says when more will be.
     pub fn turn(&mut self) -> Time {
         let now = self.scheduler.now();
+        self.retry_deferred();
         self.settle();
         if self.executors.has_held() || self.clients.has_unplaced() {
             self.durability.write_within(Duration::ZERO, now);
@@ -195,7 +204,9 @@ impl<S: Storage> Core<S> {
             self.outputs.push(Output::Poll);
         }
         let poll = self.polling.next(&self.scheduler);
-        let timers = [self.settle_at, self.durability.write_at(), poll, self.waiters.deadline(), self.exit_at];
+        let deferred = self.deferred.first().map(|&(.., until)| until);
+        let timers =
+            [deferred, self.settle_at, self.durability.write_at(), poll, self.waiters.deadline(), self.exit_at];
         timers.into_iter().flatten().fold(self.prune_at, Time::min)
     }
 
@@ -219,6 +230,15 @@ impl<S: Storage> Core<S> {
             Effect::Prefetch(id, run) => (id, self.launch(id, run).map(ToExecutor::Prefetch)),
             Effect::Revoke(id, epoch) => (id, Some(ToExecutor::Revoke(epoch))),
             Effect::Stop(id, task) => (id, Some(ToExecutor::Stop(task))),
+            Effect::TimeLimit(job, limit) => {
+                let cluster = self.scheduler.cluster();
+                let running = cluster.tasks(job.task(0)..=job.task(u32::MAX)).map(|task| task.assignment.executor);
+                let concerned: BTreeSet<ExecutorId> = running.chain(cluster.prefetch().in_doubt()).collect();
+                for &id in concerned.difference(&self.outdated) {
+                    self.outputs.extend(self.executors.send(id, ToExecutor::TimeLimit(job, limit)));
+                }
+                return;
+            }
             Effect::Exit(id) => (id, Some(ToExecutor::Exit)),
             Effect::Grant(_, run) => return self.clients.place_after_write(run.task.job),
             Effect::StopClient(job) => {
@@ -354,12 +374,50 @@ impl<S: Storage> Core<S> {
         Ok(())
     }
 
+    /// Brings back the cancelled jobs that come after these, however far down, with every job that they follow.
+    fn recall_chains(&mut self, mut upstream: Vec<JobId>) -> Result<(), Error> {
+        // The store can then be asked about the latest cancellations too.
+        self.write()
+            .map_err(|error| Error::refused(format!("nothing was retried: {error}")).with_code(Code::StoreFailed))?;
+        let mut seen = BTreeSet::new();
+        while let Some(job) = upstream.pop() {
+            for dependant in self.storage.cancelled_dependants(job)? {
+                if seen.insert(dependant.id) {
+                    self.recall(dependant.after.iter().map(|on| on.job).chain([dependant.id]))?;
+                    upstream.push(dependant.id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes on new settings. Executors connect again if what they were told has changed.
+    pub fn reload(&mut self, scheduling: crate::sched::Settings, retention_age: Duration, retention_tasks: u64) {
+        let told = |settings: &crate::sched::Settings| {
+            (settings.kill_grace, settings.heartbeat_timeout, settings.orphan_timeout)
+        };
+        let is_told_anew = told(self.scheduler.settings()) != told(&scheduling);
+        self.change().reload(scheduling);
+        (self.settings.retention_age, self.settings.retention_tasks) = (retention_age, retention_tasks);
+        self.prune_at = self.scheduler.now();
+        if is_told_anew {
+            for peer in self.executors.peers() {
+                self.outputs.push(Output::Close(peer));
+                self.executor_disconnected(peer, Duration::ZERO);
+            }
+        }
+    }
+
     /// No command is acknowledged before it is synced.
     pub fn command(&mut self, peer: Peer, command: Command) {
+        let queued = |job: JobId| Reply { message: format!("queued job {job}"), ids: vec![job.to_string()] };
         let reply = match command {
-            Command::Submit(submission) => {
-                let queued = |job: JobId| Reply { message: format!("queued job {job}"), ids: vec![job.to_string()] };
-                self.submit(*submission, None).map(queued)
+            Command::Submit(submission) => self.submit(*submission, None).map(queued),
+            Command::Rerun(rerun) => self.rerun(&rerun).map(queued),
+            // A task that has started from the prefetched ones must be booked with the needs that it started with.
+            Command::Update { ref changes, .. } if changes.changes_needs() && self.is_any_start_in_doubt() => {
+                self.change().suspend_prefetch(true);
+                return self.deferred.push((peer, command, self.scheduler.now() + REVOKE_PATIENCE));
             }
             Command::Leave => {
                 self.exit_at = Some(self.scheduler.now());
@@ -367,6 +425,25 @@ impl<S: Storage> Core<S> {
             }
             command => self.apply(&command),
         };
+        self.reply(peer, reply);
+    }
+
+    fn is_any_start_in_doubt(&self) -> bool {
+        self.scheduler.cluster().prefetch().in_doubt().next().is_some()
+    }
+
+    fn retry_deferred(&mut self) {
+        while let Some(&(.., until)) = self.deferred.first()
+            && (until <= self.scheduler.now() || !self.is_any_start_in_doubt())
+        {
+            let (peer, command, _) = self.deferred.remove(0);
+            let (reply, is_suspended) = (self.apply(&command), !self.deferred.is_empty());
+            self.change().suspend_prefetch(is_suspended);
+            self.reply(peer, reply);
+        }
+    }
+
+    fn reply(&mut self, peer: Peer, reply: Result<Reply, Error>) {
         // A core that is exiting may be gone before a sync would end, and syncs as it goes.
         if reply.is_ok() && self.exit_at.is_none() {
             self.durability.after_sync(Output::Reply(peer, reply));
@@ -381,6 +458,25 @@ impl<S: Storage> Core<S> {
         {
             let why = format!("{error}; stopping now could lose results, so make room or add --force");
             return Err(Error::refused(why).with_code(Code::StoreFailed));
+        }
+        if let Command::Update { id, changes } = command
+            && changes.time_limit_ms.is_some()
+            && let Some(task) = self
+                .scheduler
+                .cluster()
+                .tasks(id.job.task(0)..=id.job.task(u32::MAX))
+                .find(|task| self.outdated.contains(&task.assignment.executor))
+        {
+            let why = format!(
+                "task {} runs on an executor of an earlier gpudeck, which can't change its time limit",
+                task.assignment.run.task
+            );
+            return Err(Error::refused(why).with_code(Code::VersionMismatch));
+        }
+        if let Command::Retry { ids } = command {
+            self.recall_chains(
+                ids.iter().filter_map(|id| id.parse::<TaskSelector>().ok()).map(|one| one.job).collect(),
+            )?;
         }
         self.recall(self.scheduler.jobs_needed_by(command))?;
         // The jobs that have just been read may follow others.
@@ -418,9 +514,21 @@ impl<S: Storage> Core<S> {
             return Ok(job);
         }
         self.check_room_for(submission.user.as_ref())?;
-        self.recall(submission.after.iter().map(|selector| selector.job))?;
+        self.recall(submission.after.iter().chain(&submission.after_any).map(|selector| selector.job))?;
         let job = self.scheduler.admit(&submission, run_client)?;
-        let (id, is_run, payload) = (job.record.id, job.record.run_client.is_some(), payloads::payload(submission)?);
+        self.add(job, payloads::payload(submission)?)
+    }
+
+    fn rerun(&mut self, rerun: &Rerun) -> Result<JobId, Error> {
+        self.recall(rerun.after.iter().chain(&rerun.after_any).map(|selector| selector.job))?;
+        let original = self.storage.job(rerun.id.job)?.ok_or_else(|| self.scheduler.jobs().not_found(rerun.id))?;
+        self.check_room_for(original.record.user.as_ref())?;
+        let job = self.scheduler.admit_rerun(original, rerun)?;
+        self.add(job, payloads::with_variables(self.storage.payload(rerun.id.job)?, &rerun.env)?)
+    }
+
+    fn add(&mut self, job: JobHistory, payload: Payload) -> Result<JobId, Error> {
+        let (id, is_run) = (job.record.id, job.record.run_client.is_some());
         // A `run` is never started again, so its environment need not be kept.
         let stored = if is_run { &Payload::default() } else { &payload };
         if let Err(error) = self.storage.add_job(&job, stored) {
@@ -459,7 +567,12 @@ impl<S: Storage> Core<S> {
 
     fn progress(&mut self, selectors: &[TaskSelector]) -> Result<Progress, Error> {
         self.recall(selectors.iter().filter(|selector| selector.index.is_some()).map(|selector| selector.job))?;
-        let mut progress = Progress { ids: selectors.into(), counts: Counts::default(), unsuccessful: Vec::new() };
+        let mut progress = Progress {
+            ids: selectors.into(),
+            counts: Counts::default(),
+            unsuccessful: Vec::new(),
+            stalled: self.scheduler.stall(selectors),
+        };
         for &selector in selectors {
             let counts = match self.scheduler.jobs().find(selector) {
                 Ok(job) => job.counts(selector.index),
@@ -482,6 +595,8 @@ impl<S: Storage> Core<S> {
         // Whatever was decided for an earlier link of the same executor goes out on that one.
         self.settle();
         hello.results.iter_mut().for_each(|end| self.add_log_error(end));
+        let is_outdated = hello.revision < crate::link::REVISION;
+        let running_jobs: BTreeSet<JobId> = hello.running.iter().map(|run| run.task.job).collect();
         let (results, executors) = (hello.results.len(), self.scheduler.cluster().iter().len());
         let reported = hello.running.iter().chain(hello.results.iter().map(|end| &end.run));
         // A task that was cancelled as it started may belong to a job that has left memory.
@@ -512,6 +627,16 @@ impl<S: Storage> Core<S> {
         };
         self.outputs.extend(self.executors.send(id, ToExecutor::Welcome(welcome.into())));
         self.confirm(peer, results);
+        if is_outdated {
+            self.outdated.insert(id);
+            return;
+        }
+        // A limit may have changed while the executor was out of contact.
+        for job in running_jobs.into_iter().filter_map(|job| self.scheduler.jobs().get(job)) {
+            if let Some(limit) = job.record().time_limit {
+                self.outputs.extend(self.executors.send(id, ToExecutor::TimeLimit(job.id(), limit)));
+            }
+        }
     }
 
     fn confirm(&mut self, peer: Peer, results: usize) {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::to_raw_value;
 
-use crate::api::{Program, Submission};
+use crate::api::{OsText, Program, Submission};
 use crate::link::{Input, Launch};
 use crate::model::{Error, JobId, Run, Sweep};
 use crate::record::JobRecord;
@@ -44,6 +44,15 @@ impl Template {
         }
         Self { payload, sweep, has_index }
     }
+}
+
+/// The payload, with further variables.
+pub fn with_variables(payload: Payload, variables: &[OsText]) -> Result<Payload, Error> {
+    let mut program: Program = serde_json::from_str(payload.program.get()).map_err(Error::failed)?;
+    let name = |variable: &OsText| variable.name_and_value().map(|(name, _)| name.to_owned());
+    program.env.retain(|old| variables.iter().all(|new| name(new) != name(old)));
+    program.env.extend_from_slice(variables);
+    Ok(Payload { program: to_raw_value(&program).map_err(Error::refused)?.into(), ..payload })
 }
 
 /// What the unfinished jobs run, for those that have started a task. A long queue's programs stay on disk until their turn.

@@ -13,6 +13,7 @@ pub struct AddressInfo<'a> {
     pub used: Option<f64>,
     pub tasks: Option<&'a [String]>,
     pub blocked: Option<&'a str>,
+    pub is_disabled: bool,
     pub idle_since: Option<Time>,
     pub device: Option<&'a Reading>,
 }
@@ -38,6 +39,7 @@ pub fn owned(executor: &ExecutorView) -> impl Iterator<Item = AddressInfo<'_>> {
             used: view.used,
             tasks: view.tasks.as_deref(),
             blocked: view.blocked.as_deref(),
+            is_disabled: view.is_disabled,
             idle_since: view.idle_since,
             device: view.device.as_ref(),
         })
@@ -56,6 +58,7 @@ pub fn spare(snapshot: &Snapshot) -> impl Iterator<Item = AddressInfo<'_>> {
             used: None,
             tasks: Some(&[]),
             blocked: view.blocked.as_deref(),
+            is_disabled: view.is_disabled,
             idle_since: None,
             device: view.device.as_ref(),
         })

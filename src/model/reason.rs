@@ -15,6 +15,10 @@ pub enum ReasonCode {
     #[serde(rename = "no-executor")] NoExecutor,
     #[serde(rename = "unschedulable")] Unschedulable,
     #[serde(rename = "paused")] Paused,
+    /// By hand, or by its limit on failures.
+    #[serde(rename = "held")] Held,
+    /// As many of its job's tasks run as may at once.
+    #[serde(rename = "max-concurrent")] MaxConcurrent,
     #[serde(rename = "starting")] Starting,
     /// Its `gpudeck run` is out of contact.
     #[serde(rename = "client-away")] ClientAway,

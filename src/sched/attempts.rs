@@ -33,7 +33,7 @@ fn stop(state: TaskState, reason: &Reason) -> Stop {
 impl Attempts<'_> {
     pub fn start(&mut self, task: TaskId, executor: ExecutorId, addresses: Resources) {
         let run = next_run(self.jobs, task, addresses, self.context.now());
-        self.book(Assignment { run: run.clone(), executor, stopping: None });
+        self.book(Assignment { run: run.clone(), executor, stopping: None, needs: None });
         let effect = if self.is_with_client(task) { Effect::Grant } else { Effect::Start };
         self.context.emit(effect(executor, run));
     }
@@ -45,7 +45,8 @@ impl Attempts<'_> {
             return false;
         };
         let with_client = job.is_run() && executor.is(ExecutorOrigin::Local);
-        let booked = self.cluster.book(RunningTask { assignment, class: job.class().clone(), with_client });
+        let class = job.class_of(&assignment);
+        let booked = self.cluster.book(RunningTask { assignment, class, with_client });
         if booked {
             self.jobs.edit(task.job, |job| job.start(task.index, now));
         }
@@ -149,7 +150,7 @@ impl Attempts<'_> {
                 }
             }
         };
-        self.book(Assignment { run: Run { started: run.started.min(now), ..run }, executor, stopping })
+        self.book(Assignment { run: Run { started: run.started.min(now), ..run }, executor, stopping, needs: None })
     }
 
     /// Brings the books into line with all that an executor says it has done and is doing.
@@ -222,7 +223,7 @@ impl Attempts<'_> {
     /// Records the attempt, with its `end` if one was reported, and queues the task again if it has tries left.
     fn finish(&mut self, task: TaskId, state: TaskState, reason: Option<Reason>, end: Option<End>) {
         let now = self.context.now();
-        let Some(Assignment { run, executor, stopping }) = self.cluster.unbook(task, now) else { return };
+        let Some(Assignment { run, executor, stopping, .. }) = self.cluster.unbook(task, now) else { return };
         let Some(job) = self.jobs.get(task.job) else { return };
         let tries = job.tries().get(&task.index).cloned().unwrap_or_default();
         let has_tries_left = match state {

@@ -14,6 +14,8 @@ pub enum Effect {
     Prefetch(ExecutorId, Run),
     Revoke(ExecutorId, u64),
     Stop(ExecutorId, TaskId),
+    /// For every executor that has one of the job's tasks.
+    TimeLimit(JobId, Duration),
     Exit(ExecutorId),
     /// A `gpudeck run` may start its command.
     Grant(ExecutorId, Run),
@@ -48,6 +50,10 @@ impl Context {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn set_settings(&mut self, settings: Settings) {
+        self.settings = settings;
     }
 
     pub fn set_lifetime(&mut self, lifetime: Option<Duration>) {

@@ -37,11 +37,11 @@ pub use reason::Refusal;
 pub use settings::Settings;
 pub use view::{Backlog, LiveView, View};
 
-use crate::api::{Command, Reply, Submission};
+use crate::api::{Command, Reply, Rerun, Submission};
 use crate::link::{End, Hello, REVISION, Step};
 use crate::model::{
     Address, AllocationReport, AskError, Counts, ExecutorId, JobId, ProcessId, Promise, Reading, Resources, Severity,
-    Shape, TaskId, Time,
+    Shape, TaskId, TaskSelector, Time,
 };
 use crate::record::{Assignment, Changes, ExecutorOrigin, GpuTime, JobHistory, Leaving, Phase, Saved};
 
@@ -100,6 +100,7 @@ impl Scheduler {
             plan: Plan::default(),
         };
         let Self { cluster, provision, context, .. } = &mut scheduler;
+        let last_job = jobs.iter().map(|job| job.record.id).fold(JobId(meta.last_job), JobId::max);
         for mut record in executors {
             let (id, is_local) = (record.id, record.launched_by == ExecutorOrigin::Local);
             // The machine may have been renamed, and its GPUs are still the same ones.
@@ -118,8 +119,9 @@ impl Scheduler {
                 continue;
             }
             cluster.insert(record, if is_local { now } else { meta.saved_at.min(now) }, now);
+            cluster.apply_disabled_gpus(id, context.settings());
             if meta.ahead_of_store.as_ref().map_or(is_local, |ahead| ahead.contains(&id)) {
-                cluster.prefetch_mut().set_unreconciled(id);
+                cluster.prefetch_mut().set_unreconciled(id, last_job);
             }
             if is_outdated {
                 cluster.amend(id, |executor| executor.leave(Leaving::Outdated, "the settings have changed"));
@@ -163,15 +165,27 @@ impl Scheduler {
 
     /// The job that a submission would be. Nothing changes until it is stored and `enqueue`d.
     pub fn admit(&self, submission: &Submission, run_client: Option<ProcessId>) -> Result<JobHistory, Refusal> {
+        let job = jobs::admission::new_job(self.jobs.next_id(), submission, run_client, &self.context)?;
+        self.admit_job(job, submission.force)
+    }
+
+    /// As `admit`, for a copy of an earlier job.
+    pub fn admit_rerun(&self, original: JobHistory, rerun: &Rerun) -> Result<JobHistory, Refusal> {
+        self.admit_job(commands::steer::copy(original, rerun, self.jobs.next_id(), self.now())?, rerun.changes.force)
+    }
+
+    fn admit_job(&self, job: JobHistory, force: bool) -> Result<JobHistory, Refusal> {
         if self.context.is_stopping() {
             return Err(Refusal::CoreStopping);
         }
-        let job = jobs::admission::new_job(self.jobs.next_id(), submission, run_client, &self.context)?;
-        for &dependency in &submission.after {
+        for &dependency in job.record.after.iter().chain(&job.record.controls.after_any) {
             self.jobs.find(dependency)?;
         }
+        if let Some(&failed) = job.record.after.iter().find(|&&on| self.jobs.has_succeeded(on) == Some(false)) {
+            return Err(Refusal::AlreadyFailed(failed));
+        }
         match placement::unschedulable(&SchedulingClass::of(&job.record), self.state()) {
-            Some(reason) if !submission.force => Err(Refusal::Unschedulable(reason)),
+            Some(reason) if !force => Err(Refusal::Unschedulable(reason)),
             _ => Ok(job),
         }
     }
@@ -187,7 +201,10 @@ impl Scheduler {
     /// `enqueue`s them first, because a job that is not in memory counts as one that succeeded.
     pub fn jobs_needed_by(&self, command: &Command) -> Vec<JobId> {
         let ids = match command {
-            Command::Cancel { ids } | Command::Retry { ids } => ids.as_slice(),
+            Command::Cancel { ids } | Command::Retry { ids } | Command::Hold { ids } | Command::Release { ids } => {
+                ids.as_slice()
+            }
+            Command::Update { id, .. } => return vec![id.job],
             Command::Prioritise { id, .. } => std::slice::from_ref(id),
             _ => &[],
         };
@@ -202,8 +219,8 @@ impl Scheduler {
 
     /// Carries out any command but a submission, which goes through `admit`.
     pub fn command(&mut self, command: &Command) -> Result<Reply, Refusal> {
-        use commands::executors;
         use commands::jobs::{self, selectors};
+        use commands::{executors, gpus, steer};
         let last_id = self.provision.ledger().last_id();
         let Self { jobs, cluster, policy, provision, context, .. } = self;
         let message = match command {
@@ -212,6 +229,26 @@ impl Scheduler {
             Command::Cancel { ids } => jobs::cancel(&selectors(ids)?, Attempts { jobs, cluster, context }),
             Command::Retry { ids } => jobs::retry(&selectors(ids)?, jobs, context.now()),
             Command::Prioritise { id, priority } => jobs::prioritise(id, *priority, jobs),
+            Command::Hold { ids } => steer::set_held(&selectors(ids)?, true, jobs),
+            Command::Release { ids } => steer::set_held(&selectors(ids)?, false, jobs),
+            Command::Update { id, changes } => {
+                let record = steer::updated(*id, changes, jobs)?;
+                let state = State { jobs, cluster, policy, provision, context };
+                let is_moved = changes.changes_needs() || changes.time_limit_ms.is_some();
+                if let Some(reason) = placement::unschedulable(&SchedulingClass::of(&record), state)
+                    .filter(|_| is_moved && !changes.force)
+                {
+                    return Err(Refusal::Unschedulable(reason));
+                }
+                if let Some(executor) = cluster.prefetch().in_doubt().next().filter(|_| changes.changes_needs()) {
+                    return Err(Refusal::AwaitsExecutor(executor));
+                }
+                Ok(steer::update(record, Attempts { jobs, cluster, context }))
+            }
+            Command::DisableGpu { host, address, reason } => {
+                gpus::disable(host.as_deref(), address, reason.as_deref(), cluster, context.settings())
+            }
+            Command::EnableGpu { host, address } => gpus::enable(host.as_deref(), address, cluster, context.settings()),
             Command::Pause { paused } => {
                 policy.set_paused(*paused);
                 Ok(if *paused { "the queue is paused; running tasks carry on" } else { "the queue is running" }.into())
@@ -223,7 +260,7 @@ impl Scheduler {
             }
             Command::Drain { ids } => executors::drain(ids, provision, cluster),
             Command::Withdraw { ids } => executors::withdraw(ids, provision, cluster, context),
-            Command::Submit(_) | Command::Leave | Command::View(_) => {
+            Command::Submit(_) | Command::Rerun(_) | Command::Reload | Command::Leave | Command::View(_) => {
                 Err(Refusal::Invalid("that is not a command for the scheduler".into()))
             }
         }?;
@@ -232,6 +269,25 @@ impl Scheduler {
         self.provision.grow(&mut self.cluster, &mut self.context);
         let made = self.provision.ledger().iter().map(|request| request.record().id).filter(|&id| id > last_id);
         Ok(Reply { message, ids: made.map(ExecutorId::as_request).collect() })
+    }
+
+    /// While a command waits to know which tasks have started, none is prefetched.
+    pub fn suspend_prefetch(&mut self, is_suspended: bool) {
+        self.cluster.prefetch_mut().set_suspended(is_suspended);
+    }
+
+    /// `settings` must shape executors as the present ones do.
+    pub fn reload(&mut self, settings: Settings) {
+        self.context.set_settings(settings);
+    }
+
+    /// Why the selected work can't all end until somebody acts.
+    pub fn stall(&self, selectors: &[TaskSelector]) -> Option<String> {
+        let waits = |one: &TaskSelector| self.jobs.get(one.job).is_some_and(|job| job.counts(one.index).pending > 0);
+        if self.policy.is_paused() && selectors.iter().any(waits) {
+            return Some(format!("{} until `gpudeck resume`", reason::Reason::Paused));
+        }
+        self.jobs.hold_behind(selectors).map(|(job, reason)| format!("job {job} is {reason}"))
     }
 
     /// Takes in an executor, new or returning.
@@ -323,6 +379,8 @@ impl Scheduler {
         self.context.take_alarm();
         self.cluster.lift_throttles(&mut self.context);
         self.retire();
+        self.cluster.mark_overdue(&mut self.context);
+        self.jobs.set_awaited(self.cluster.prefetch().awaited());
         self.start_tasks();
         self.provision.follow_backlog(self.jobs.queue(), self.policy.is_paused(), &mut self.cluster, &mut self.context);
         self.retire();

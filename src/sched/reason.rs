@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::api::limits;
 use crate::model::text::{brief, joined, plural, some_of};
 use crate::model::{
-    Address, Amount, Code, Cores, Error, ErrorKind, ExecutorId, GPU, Needs, ReasonCode, Share, TaskId, TaskSelector,
-    Time, counted,
+    Address, Amount, Code, Cores, Error, ErrorKind, ExecutorId, GPU, JobId, Needs, ReasonCode, Share, TaskId,
+    TaskSelector, Time, counted,
 };
 
 pub fn named(selector: TaskSelector) -> String {
@@ -33,6 +33,8 @@ pub enum GpuProblem {
     Outsider { name: Option<String>, pid: u32 },
     #[error("{0}")]
     Leased(String),
+    #[error("it is disabled{}", .0.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default())]
+    Disabled(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -42,6 +44,15 @@ pub enum Reason {
     Dependencies(Vec<TaskSelector>),
     #[error("waiting for its caller to reconnect")]
     ClientAway,
+    #[error("held until `gpudeck release {0}`")]
+    Held(JobId),
+    #[error(
+        "held after {} (--max-failures), until `gpudeck retry {job}` or `gpudeck release {job}`",
+        plural(failed, "failed task")
+    )]
+    TooManyFailures { job: JobId, failed: u64 },
+    #[error("its job runs at most {} at once", plural(.0, "task"))]
+    MaxConcurrent(u32),
     #[error("the queue is paused")]
     Paused,
     #[error("the core is stopping")]
@@ -179,6 +190,8 @@ impl Reason {
         match self {
             Dependencies(_) => ReasonCode::Dependency,
             ClientAway => ReasonCode::ClientAway,
+            Held(_) | TooManyFailures { .. } => ReasonCode::Held,
+            MaxConcurrent(_) => ReasonCode::MaxConcurrent,
             Paused => ReasonCode::Paused,
             CoreStopping | CoreStopped => ReasonCode::CoreStopped,
             AboutToStart => ReasonCode::Starting,
@@ -233,6 +246,17 @@ pub enum Refusal {
     BelongsToRun(TaskSelector),
     #[error("{} follows {}, which did not succeed; retry both", named(*.0), named(*.1))]
     FollowsFailure(TaskSelector, TaskSelector),
+    #[error("{} did not succeed, so nothing can follow it; retry it first, or use --after-any", named(*.0))]
+    AlreadyFailed(TaskSelector),
+    #[error("{} has ended; `gpudeck rerun` queues it anew", named(*.0))]
+    HasEnded(TaskSelector),
+    /// The core tries the command again once the executor has answered.
+    #[error("executor {0} may be starting the job's tasks, and has not answered; try again")]
+    AwaitsExecutor(ExecutorId),
+    #[error("{0} has no GPU {1}; `gpudeck gpu list` shows them")]
+    NoSuchGpu(String, Address),
+    #[error("GPU {1} on {0} is not disabled")]
+    NotDisabled(String, Address),
     #[error("no task of {} failed, was cancelled or was lost", listed(.0))]
     NothingToRetry(Vec<TaskSelector>),
     #[error("{} would die ({}); add --force, or let them finish with `gpudeck executor drain`", plural(.0.len(), "task"), some_of(.0.iter()))]
@@ -284,7 +308,9 @@ impl From<Refusal> for Error {
             Unschedulable(_) => (Refused, Code::Unschedulable),
             NoSuchTask(_) | Expired(_) => (Unknown, Code::NoSuchJob),
             NoSuchRequest(_) | NoSuchExecutor(_) | ExecutorGone(_) => (Unknown, Code::NoSuchExecutor),
-            FollowsFailure(..) => (Refused, Code::DependencyFailed),
+            NoSuchGpu(..) => (Unknown, Code::InvalidRequest),
+            HasEnded(_) | AwaitsExecutor(_) | NotDisabled(..) => (Refused, Code::WrongState),
+            FollowsFailure(..) | AlreadyFailed(_) => (Refused, Code::DependencyFailed),
             KillNeedsForce(_) | StopNeedsForce(_) => (Refused, Code::TasksWouldDie),
             BelongsToRun(_) | NothingToRetry(_) | AlreadyGranted(_) | StillARequest(_) => (Refused, Code::WrongState),
             Unwanted(_) | WrongHost(_) | DevicesTaken(_) | NotIsolated(..) => (Refused, Code::WrongState),

@@ -6,6 +6,7 @@ use super::cluster::{Contact, Executor, Group, Lifecycle, RunningTask};
 use super::jobs::{Job, Tries};
 use super::placement::{Explanation, Plan, State};
 use super::provision::{Request, RequestState};
+use super::reason::GpuProblem;
 use super::reason::Reason;
 use crate::api::{
     self, AddressView, DriverView, DynamicView, ExecutorView, JobView, RequestView, Selection, Snapshot, SourceView,
@@ -211,6 +212,7 @@ impl<'a> View<'a> {
                     ),
                     tasks: Some(holders.iter().map(|(task, _)| task.to_string()).collect()),
                     blocked: executor.problem(resource, address).filter(|_| silence.is_none()).map(ToString::to_string),
+                    is_disabled: matches!(executor.problem(resource, address), Some(GpuProblem::Disabled(_))),
                     idle_since: device.and_then(|device| device.idle_since),
                     device: device.map(|device| device.reading.clone()),
                 }
@@ -246,10 +248,16 @@ impl<'a> View<'a> {
                     let owner = cluster.hosts().owner(&settings.host, resource, address);
                     if owner.is_none_or(|id| cluster.get(id).is_none()) {
                         let device = cluster.unowned_device(resource, address);
+                        let disabled =
+                            cluster.disabled_on(&settings.host, settings).remove(address).filter(|_| resource == GPU);
                         spare.push(SpareView {
                             address: address.clone(),
                             holder: owner.map(ExecutorId::as_request).or(usual_holder.map(String::from)),
-                            blocked: device.and_then(|device| device.problem.as_ref()).map(ToString::to_string),
+                            blocked: disabled
+                                .as_ref()
+                                .or(device.and_then(|device| device.problem.as_ref()))
+                                .map(ToString::to_string),
+                            is_disabled: disabled.is_some(),
                             device: device.map(|device| device.reading.clone()),
                         });
                     }

@@ -129,7 +129,7 @@ impl Principal {
     /// Makes the submission the principal's own.
     async fn sign(&self, submission: &mut Submission) -> Result<(), Error> {
         self.check_may_start_tasks()?;
-        self.check_id_count(submission.after.len()).await?;
+        self.check_id_count(submission.after.len() + submission.after_any.len()).await?;
         // The refusal of a setting that differs would give its value away.
         if let Some(key) = submission.settings.keys().find(|key| !self.may_see_setting(key)) {
             self.check_admin(&format!("give {key}"))?;
@@ -143,6 +143,8 @@ impl Principal {
         Ok(())
     }
 }
+
+const RERUN: &str = "rerun it";
 
 /// The name of a job's user on a shared core. A job with none is from before the core was shared, and so is root's.
 fn user_of(selector: TaskSelector, driver: &mut Driver) -> Result<String, Error> {
@@ -169,7 +171,8 @@ async fn check_jobs(
         for selector in selectors {
             let user = user_of(selector, driver)?;
             if !principal.has_access_to(&user) {
-                return Err(forbidden(format!("job {} is {user}'s; only they or an admin may {what}", selector.job)));
+                let who = if what == RERUN { "they" } else { "they or an admin" };
+                return Err(forbidden(format!("job {} is {user}'s; only {who} may {what}", selector.job)));
             }
         }
         Ok(())
@@ -193,7 +196,20 @@ async fn check_change(principal: &Principal, ids: &[String], handle: &Handle) ->
 pub async fn check_command(principal: &Principal, command: &mut Command, handle: &Handle) -> Result<(), Error> {
     match command {
         Command::Submit(submission) => principal.sign(submission).await,
-        Command::Cancel { ids } => check_change(principal, ids, handle).await,
+        Command::Update { id, .. } => check_jobs(principal, vec![*id], "change it", handle).await,
+        Command::Rerun(rerun) => {
+            principal.check_may_start_tasks()?;
+            principal.check_id_count(rerun.after.len() + rerun.after_any.len()).await?;
+            // The new job runs as the old one's user, with variables of the asker's choice, so not even an admin may.
+            let as_user = Principal { standing: Standing::User, ..principal.clone() };
+            let asker = if principal.user.is_some() { &as_user } else { principal };
+            check_jobs(asker, vec![rerun.id], RERUN, handle).await
+        }
+        Command::DisableGpu { .. } | Command::EnableGpu { .. } => principal.check_admin("disable or enable a GPU"),
+        Command::Reload => principal.check_admin("reload the settings"),
+        Command::Cancel { ids } | Command::Hold { ids } | Command::Release { ids } => {
+            check_change(principal, ids, handle).await
+        }
         Command::Prioritise { id, .. } => check_change(principal, std::slice::from_ref(id), handle).await,
         Command::Retry { ids } => {
             principal.check_may_start_tasks()?;

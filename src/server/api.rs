@@ -234,7 +234,7 @@ async fn usage(State(api): Shared, query: Params<UsageQuery>) -> Answer<Vec<User
 }
 
 async fn settings(State(api): Shared, Extension(principal): Asker) -> Answer<Vec<SettingView>> {
-    let mut settings = api.setup.config.listing();
+    let mut settings = api.setup.config().listing();
     settings.retain(|setting| principal.may_see_setting(&setting.key));
     Ok(Json(settings))
 }
@@ -251,7 +251,7 @@ async fn wait(
 async fn metrics(State(api): Shared, Extension(principal): Asker) -> Built<String> {
     let (selection, patience) = (
         Selection { limit: limits::EXECUTORS as usize, per_state: Some(0), history: Some(0), ..Selection::default() },
-        Patience { idle: api.setup.config.alert_idle, request: api.setup.config.alert_request },
+        Patience { idle: api.setup.config().alert_idle, request: api.setup.config().alert_request },
     );
     let text = api
         .queries
@@ -268,7 +268,7 @@ async fn command(
     access::check_command(&principal, &mut command, &api.queries.handle).await?;
     if let Command::Submit(submission) = &mut command {
         peer.bound(submission)?;
-        api.setup.config.conflicts(&submission.settings)?;
+        api.setup.config().conflicts(&submission.settings)?;
     }
     api.queries.handle.command(command).await.map(Json)
 }
@@ -277,7 +277,7 @@ async fn briefing(State(api): Shared, query: Params<HashMap<String, String>>) ->
     let request = query?.0.get("request").map(|id| id.parse()).transpose().map_err(Error::refused)?;
     let shape =
         move |driver: &mut Driver| request.map(|id| Ok(driver.core().scheduler().shape_of(id)?.clone())).transpose();
-    Ok(Json(Briefing { settings: api.setup.config.given(), shape: api.queries.handle.ask(shape).await? })
+    Ok(Json(Briefing { settings: api.setup.config().given(), shape: api.queries.handle.ask(shape).await? })
         .into_response())
 }
 

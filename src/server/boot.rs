@@ -20,6 +20,7 @@ use super::gate::Gate;
 use super::listeners::{Server, Tcp};
 use super::manager_thread::ManagerThread;
 use super::queries::Queries;
+use super::settings::{FINGERPRINT, fingerprint, scheduler_settings};
 use super::socket::{self, OpenFile};
 use super::tokens::token_file;
 use crate::api::OsText;
@@ -31,7 +32,7 @@ use crate::manager::{Context, Manager, cluster};
 use crate::model::{Error, GPU, Role, Severity};
 use crate::process;
 use crate::record::{ExecutorOrigin, Phase, Saved};
-use crate::sched::{self, Event, Scheduler};
+use crate::sched::{Event, Scheduler};
 use crate::store::{self, History, Store};
 
 /// Placement waits this long for the first telemetry.
@@ -89,19 +90,29 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
         _ => cluster::open(&settings, context),
     };
     let manager = ManagerThread::start(open)?;
-    store.set_note("settings", &fingerprint(&config, &survey))?;
-    store.set_note(FLAGS, &absolute(sources))?;
+    store.set_note(FINGERPRINT, &fingerprint(&config, &survey))?;
+    let sources = absolute(sources);
+    store.set_note(FLAGS, &sources)?;
 
     let clock = Clock::start();
     clock.take_over(&mut store, &mut saved)?;
 
     let listener = socket::bind(&home, is_shared).map_err(unusable)?;
     let warnings: Vec<String> = survey.warnings.iter().chain(&recovery).cloned().collect();
-    let setup = Arc::new(Setup { config, home, url, clock, store_file, notices: recovery.into_iter().collect() });
+    let setup = Arc::new(Setup {
+        config: Arc::new(config).into(),
+        sources,
+        survey: survey.clone(),
+        home,
+        url,
+        clock,
+        store_file,
+        notices: recovery.into_iter().collect(),
+    });
     let version = watch::Sender::new(0);
     let queries = Queries { handle: handle.clone(), history: History::new(&setup.home.state).into(), owner, is_shared };
     let api = Arc::new(Api { feeds: Feeds::new(queries.clone(), version.subscribe()), queries, setup: setup.clone() });
-    let gate = Gate::new(setup.config.sharing.clone());
+    let gate = Gate::new(setup.config().sharing.clone());
     let server = Server { router: router(&api), gate, handle: handle.clone(), setup: setup.clone() };
     let local = server.clone();
     let serve = move |listener| local.clone().serve_socket(listener);
@@ -109,7 +120,7 @@ pub async fn start(home: Home, mut sources: Sources) -> Result<Option<Started>, 
     if let Some(tcp) = tcp {
         tokio::spawn(tcp.serve(server));
     }
-    let config = &setup.config;
+    let config = &setup.config();
     let telemetry = sample(&survey, config, &prefix, &handle);
     let scheduler = Scheduler::restore(
         scheduler_settings(config, &survey, manager.lifetime),
@@ -164,21 +175,9 @@ fn absolute(sources: Sources) -> Sources {
     Sources { config: whole(sources.config), properties_file: whole(sources.properties_file), ..sources }
 }
 
-/// What decides the executors that a core wants. A change to anything else leaves them be.
-fn fingerprint(config: &Config, survey: &Survey) -> BTreeMap<String, String> {
-    let Survey { worker, driver, executor, .. } = survey;
-    let shapes = |key: &String| {
-        ["executor.instances", "dynamicAllocation.", "resource."].iter().any(|start| key.starts_with(start))
-    };
-    let mut print: BTreeMap<String, String> = config.given().into_iter().filter(|(key, _)| shapes(key)).collect();
-    print.insert("manager".into(), config.manager.name().into());
-    print.insert("resources".into(), serde_json::json!([worker, driver, executor]).to_string());
-    print
-}
-
 fn has_new_settings(store: &Store, config: &Config, survey: &Survey, saved: &Saved) -> Result<bool, Error> {
     let (before, now): (BTreeMap<String, String>, _) =
-        (store.note("settings")?.unwrap_or_default(), fingerprint(config, survey));
+        (store.note(FINGERPRINT)?.unwrap_or_default(), fingerprint(config, survey));
     let managed = saved.executors.iter().any(|record| {
         record.launched_by != ExecutorOrigin::Manual && ![Phase::Wanted, Phase::Gone].contains(&record.phase)
     });
@@ -229,30 +228,4 @@ fn sample(survey: &Survey, config: &Config, prefix: &str, handle: &Handle) -> Te
     Telemetry::start(gpus, &survey.visibility, config, owner, move |all| {
         reporter.post(|driver| driver.core().handle(Event::Readings(None, all)))
     })
-}
-
-fn scheduler_settings(config: &Config, survey: &Survey, lifetime: Option<Duration>) -> sched::Settings {
-    sched::Settings {
-        host: survey.host.clone(),
-        manager: config.manager.name().into(),
-        launched_by: if config.manager == ManagerKind::Local { ExecutorOrigin::Local } else { ExecutorOrigin::Cluster },
-        worker: survey.worker.clone(),
-        worker_cores: survey.cores,
-        cores_counted: survey.cores_counted,
-        driver: survey.driver.clone(),
-        executor: survey.executor.clone(),
-        task: survey.task.clone(),
-        instances: config.instances,
-        caps: config.caps.clone(),
-        dynamic: config.dynamic,
-        lifetime,
-        max_losses: config.max_losses,
-        kill_grace: config.kill_grace,
-        heartbeat_timeout: config.heartbeat_timeout,
-        orphan_timeout: config.orphan_timeout,
-        request_timeout: config.request_timeout,
-        request_backoff: config.request_backoff,
-        avoid_outside: config.avoid_outside,
-        no_gpus: survey.no_gpus.clone(),
-    }
 }

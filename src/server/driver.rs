@@ -2,20 +2,22 @@
 //! telemetry) sends that task closures through a `Handle`.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::clock::Clock;
 use super::manager_thread::ManagerThread;
+use super::settings::{self, Reloaded};
 use super::socket::{CHECK_INTERVAL, OpenFile};
 use super::webhook::Webhook;
 use crate::api::{Command, Progress, Reply, Status, WaitQuery};
 use crate::channel::Outbox;
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, Sources};
 use crate::core::{Core, Output, Peer, Spooled};
+use crate::device::Survey;
 use crate::executor::read_result_spool;
 use crate::executor::run_client::Confinement;
 use crate::executor::supervisor::journal;
@@ -78,7 +80,17 @@ impl Handle {
     }
 
     pub async fn command(&self, command: Command) -> Result<Reply, Error> {
+        if command == Command::Reload {
+            return self.reload().await;
+        }
         self.call(|responder| self.send_command(command, responder)).await
+    }
+
+    async fn reload(&self) -> Result<Reply, Error> {
+        let setup = self.ask(|driver| Ok(driver.setup.clone())).await?;
+        let read = move || settings::reload(&setup.config(), &setup.survey, &setup.sources, &setup.home);
+        let reloaded = tokio::task::spawn_blocking(read).await.map_err(Error::failed)??;
+        self.ask(move |driver| driver.reload(reloaded)).await
     }
 
     fn send_command(&self, command: Command, responder: Responder<Reply>) {
@@ -110,15 +122,23 @@ impl Handle {
     }
 }
 
-/// What is fixed when the core starts.
+/// What the core was started with. Only `config` changes, at a reload.
 pub struct Setup {
-    pub config: Config,
+    pub config: RwLock<Arc<Config>>,
+    pub sources: Sources,
+    pub survey: Survey,
     pub home: Home,
     pub url: Option<String>,
     pub clock: Clock,
     pub store_file: OpenFile,
     /// Standing conditions, such as a recovered store.
     pub notices: Vec<String>,
+}
+
+impl Setup {
+    pub fn config(&self) -> Arc<Config> {
+        self.config.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
 }
 
 pub struct Driver {
@@ -150,6 +170,15 @@ impl Driver {
         &mut self.core
     }
 
+    fn reload(&mut self, Reloaded { config, survey, message }: Reloaded) -> Result<Reply, Error> {
+        self.core.storage().set_note(settings::FINGERPRINT, &settings::fingerprint(&config, &survey))?;
+        let scheduling = settings::scheduler_settings(&config, &survey, self.core.scheduler().settings().lifetime);
+        self.core.reload(scheduling, config.retention_age, config.retention_tasks);
+        *self.setup.config.write().unwrap_or_else(PoisonError::into_inner) = config.into();
+        self.core.handle(Event::Note(Severity::Info, format!("the settings were read again: {message}")));
+        Ok(Reply { message, ids: Vec::new() })
+    }
+
     pub fn remove_peer(&mut self, peer: Peer) {
         self.recipients.remove(&peer);
     }
@@ -176,7 +205,7 @@ impl Driver {
             executors: self.core.connected_executors(),
             counts: scheduler.jobs().counts(),
             notices: scheduler.view().notices().into_iter().chain(self.notices()).collect(),
-            settings: self.setup.config.given(),
+            settings: self.setup.config().given(),
         }
     }
 
@@ -219,7 +248,7 @@ impl Driver {
             Output::ToExecutor(peer, mut message) => {
                 // A job from before the core was shared is root's, and is isolated like any other.
                 if let (ToExecutor::Start(launch) | ToExecutor::Prefetch(launch), Some(_)) =
-                    (&mut message, &setup.config.sharing)
+                    (&mut message, &setup.config().sharing)
                 {
                     launch.user.get_or_insert_with(|| User { uid: 0, name: "root".into() });
                 }
@@ -279,9 +308,9 @@ impl Driver {
             Output::StopClient(supervisor) => {
                 process::signal(&supervisor, Signal::TERM);
                 // The supervisor is its user's to suspend, and must not keep the GPUs from the others.
-                if setup.config.sharing.is_some() {
+                if setup.config().sharing.is_some() {
                     tokio::spawn(async move {
-                        tokio::time::sleep(setup.config.kill_grace + SUPERVISOR_MARGIN).await;
+                        tokio::time::sleep(setup.config().kill_grace + SUPERVISOR_MARGIN).await;
                         process::signal(&supervisor, Signal::KILL);
                     });
                 }
@@ -296,7 +325,8 @@ impl Driver {
                 }
             }
             Output::JobEnded(job) => {
-                if let Some(Err(warning)) = setup.config.webhook.as_ref().map(|url| self.webhook.job_ended(url, &job)) {
+                if let Some(Err(warning)) = setup.config().webhook.as_ref().map(|url| self.webhook.job_ended(url, &job))
+                {
                     self.warn(warning);
                 }
             }
@@ -354,7 +384,7 @@ async fn grant_confined(supervisor: ProcessId, mut granted: ToRunClient, link: O
 async fn watch_client(job: JobId, supervisor: ProcessId, name: String, setup: Arc<Setup>, handle: Handle) {
     wait_for_exit(&supervisor, process::POLL_INTERVAL * 2).await;
     tokio::task::spawn_blocking(move || {
-        process::sweep(&name, setup.config.kill_grace);
+        process::sweep(&name, setup.config().kill_grace);
         let spooled = read_result_spool(&setup.home.result_spool(&name));
         handle.post(move |driver| driver.core.client_gone(job, spooled));
     });

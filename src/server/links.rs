@@ -38,13 +38,13 @@ pub async fn serve_executor(
     let shipped = hello.running.iter().flat_map(Run::logs).filter(is_known).map(size).collect();
     // The first revision's local executors send no heartbeats.
     let patience =
-        if hello.revision == 0 && hello.found.is_none() { Duration::MAX } else { setup.config.heartbeat_timeout };
+        if hello.revision == 0 && hello.found.is_none() { Duration::MAX } else { setup.config().heartbeat_timeout };
     handle.post(move |driver| driver.core().executor_connected(peer, *hello, shipped));
     let silence = loop {
         match timeout(patience, inbox.receive()).await {
             Ok(Ok(FromExecutor::Output { log, offset, bytes })) => {
                 let path = logs.join(log.file());
-                let is_shared = setup.config.sharing.is_some();
+                let is_shared = setup.config().sharing.is_some();
                 let write = move |file: std::fs::File| {
                     if is_shared {
                         check_log_limits(&file, offset.saturating_add(bytes.0.len() as u64))?;
@@ -113,7 +113,7 @@ pub async fn serve_client(handle: Handle, setup: Arc<Setup>, client: RunClient, 
         return link.send(ToRunClient::Refused(error));
     }
     // A client that a core has queued already goes on, whatever the settings have become.
-    if let (None, Err(error)) = (call.task, setup.config.conflicts(&call.submission.settings)) {
+    if let (None, Err(error)) = (call.task, setup.config().conflicts(&call.submission.settings)) {
         return link.send(ToRunClient::Refused(error));
     }
     let (peer, mut inbox) = (handle.add_peer(Recipient::Client(link)), inbox.then::<FromRunClient>());

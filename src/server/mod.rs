@@ -17,6 +17,7 @@ mod openapi;
 mod queries;
 mod quota;
 mod redact;
+mod settings;
 mod socket;
 mod tokens;
 mod usage;

@@ -113,7 +113,12 @@ impl Queries {
             });
             query.ids = own.await?;
             if query.ids.is_empty() {
-                return Ok(Progress { ids: Vec::new(), counts: Counts::default(), unsuccessful: Vec::new() });
+                return Ok(Progress {
+                    ids: Vec::new(),
+                    counts: Counts::default(),
+                    unsuccessful: Vec::new(),
+                    stalled: None,
+                });
             }
         }
         self.handle.wait(query).await

@@ -38,6 +38,10 @@ impl Storage for Disk {
         self.store.job_with_key(key)
     }
 
+    fn cancelled_dependants(&self, job: JobId) -> Result<Vec<JobRecord>> {
+        self.store.cancelled_dependants(job)
+    }
+
     fn payload(&self, job: JobId) -> Result<Payload> {
         self.store.payload(job)
     }

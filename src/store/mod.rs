@@ -158,6 +158,8 @@ pub trait Storage {
     fn job(&self, job: JobId) -> Result<Option<JobHistory>>;
     fn job_record(&self, job: JobId) -> Result<Option<JobRecord>>;
     fn job_with_key(&self, key: &str) -> Result<Option<JobId>>;
+    /// The jobs with cancelled tasks that come after this one.
+    fn cancelled_dependants(&self, job: JobId) -> Result<Vec<JobRecord>>;
     fn payload(&self, job: JobId) -> Result<Payload>;
     /// One step of retention.
     fn prune(&mut self, policy: Policy) -> Result<Pruned>;
@@ -386,6 +388,11 @@ impl Storage for Store {
 
     fn job_with_key(&self, key: &str) -> Result<Option<JobId>> {
         one(&self.db, "SELECT record -> 'id' FROM jobs WHERE record ->> 'key' = ?", [key])
+    }
+
+    fn cancelled_dependants(&self, job: JobId) -> Result<Vec<JobRecord>> {
+        let sql = "SELECT record FROM dependencies JOIN jobs ON id = job WHERE upstream = ? AND record ->> '$.counts.cancelled' > 0";
+        all(&self.db, sql, [key(job)])
     }
 
     fn payload(&self, job: JobId) -> Result<Payload> {

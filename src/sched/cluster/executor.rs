@@ -73,6 +73,8 @@ pub struct Executor {
     devices: Devices,
     /// The GPUs that other cores' tasks hold.
     leases: BTreeMap<Address, GpuProblem>,
+    /// The GPUs of its host that the operator has taken out of use.
+    disabled: BTreeMap<Address, GpuProblem>,
     throttle: Option<Throttle>,
     next_throttle: Duration,
 }
@@ -89,6 +91,7 @@ impl Executor {
             idle_since: now,
             devices,
             leases: BTreeMap::new(),
+            disabled: BTreeMap::new(),
             throttle: None,
             next_throttle: FIRST_THROTTLE,
             record,
@@ -170,7 +173,7 @@ impl Executor {
     /// Why no new task may go to this address.
     pub fn problem(&self, resource: &str, address: &Address) -> Option<&GpuProblem> {
         let measured = || self.devices.get(address)?.problem.as_ref();
-        self.leases.get(address).or_else(measured).filter(|_| resource == GPU)
+        self.disabled.get(address).or(self.leases.get(address)).or_else(measured).filter(|_| resource == GPU)
     }
 
     /// The addresses that a new task may go to, each with its free share.
@@ -282,6 +285,10 @@ impl Executor {
     pub fn lift_throttle(&mut self) {
         self.throttle = None;
         self.next_throttle = (self.next_throttle * 2).min(LONGEST_THROTTLE);
+    }
+
+    pub fn set_disabled(&mut self, disabled: BTreeMap<Address, GpuProblem>) {
+        self.disabled = disabled;
     }
 
     pub fn set_leases(&mut self, leases: BTreeMap<Address, String>) {

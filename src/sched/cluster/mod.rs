@@ -18,11 +18,11 @@ use prefetch::Prefetch;
 
 use super::class::SchedulingClass;
 use super::context::Context;
-use super::reason::{Owner, Reason, Refusal};
+use super::reason::{GpuProblem, Owner, Reason, Refusal};
 use super::settings::Settings;
 use crate::link::Hello;
 use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Severity, Shape, TaskId, Time};
-use crate::record::{Assignment, Changes, ExecutorOrigin, ExecutorRecord, Meta, Phase, Stop};
+use crate::record::{Assignment, Changes, DisabledGpu, ExecutorOrigin, ExecutorRecord, Meta, Phase, Stop};
 
 const DEPARTED_KEPT: usize = 20;
 /// How many of the emptiest executors a waiting task is compared with, however many there are.
@@ -38,6 +38,7 @@ pub struct Cluster {
     /// The readings of the GPUs of the core's host that no executor has.
     unowned: Devices,
     has_readings: bool,
+    disabled_gpus: Vec<DisabledGpu>,
     departed: VecDeque<ExecutorRecord>,
     /// The GPU seconds of the executors that are gone.
     departed_gpu_seconds: f64,
@@ -51,7 +52,13 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(departed: Vec<ExecutorRecord>, meta: &Meta) -> Self {
         let stored_as_ahead = meta.ahead_of_store.clone().unwrap_or_default();
-        Self { departed: departed.into(), departed_gpu_seconds: meta.owned, stored_as_ahead, ..Self::default() }
+        Self {
+            departed: departed.into(),
+            departed_gpu_seconds: meta.owned,
+            stored_as_ahead,
+            disabled_gpus: meta.disabled_gpus.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
@@ -102,6 +109,37 @@ impl Cluster {
         self.unowned.get(address).filter(|_| resource == GPU)
     }
 
+    pub fn disabled_gpus(&self) -> &[DisabledGpu] {
+        &self.disabled_gpus
+    }
+
+    pub fn disabled_on(&self, host: &str, settings: &Settings) -> BTreeMap<Address, GpuProblem> {
+        let here = self.disabled_gpus.iter().filter(|gpu| gpu.host.as_ref().unwrap_or(&settings.host) == host);
+        here.map(|gpu| (gpu.address.clone(), GpuProblem::Disabled(gpu.reason.clone()))).collect()
+    }
+
+    pub fn set_disabled_gpus(&mut self, gpus: Vec<DisabledGpu>, settings: &Settings) {
+        self.disabled_gpus = gpus;
+        for id in self.executors.keys().copied().collect::<Vec<ExecutorId>>() {
+            self.apply_disabled_gpus(id, settings);
+        }
+    }
+
+    pub fn apply_disabled_gpus(&mut self, id: ExecutorId, settings: &Settings) {
+        let disabled = self.get(id).map(|executor| self.disabled_on(&executor.record().host, settings));
+        self.edit(id, |executor| executor.set_disabled(disabled.unwrap_or_default()));
+    }
+
+    /// Lets the rest of the queue go on past an unreconciled executor that has been silent for the heartbeat's time-out.
+    pub fn mark_overdue(&mut self, context: &mut Context) {
+        for id in self.prefetch.unreconciled().clone() {
+            let since = self.get(id).and_then(Executor::silent_since);
+            if since.is_some_and(|since| context.is_due(since + context.settings().heartbeat_timeout)) {
+                self.prefetch.set_overdue(id);
+            }
+        }
+    }
+
     /// Placement waits for the first readings of the core's host.
     pub fn has_readings(&self) -> bool {
         self.has_readings
@@ -143,7 +181,7 @@ impl Cluster {
 
     /// Whether the executor is known to have no task.
     pub fn is_idle(&self, id: ExecutorId) -> bool {
-        !self.prefetch.unreconciled().contains(&id) && self.get(id).is_some_and(|one| one.idle_since().is_some())
+        self.prefetch.in_doubt().all(|other| other != id) && self.get(id).is_some_and(|one| one.idle_since().is_some())
     }
 
     pub fn gpu_seconds_owned(&self, now: Time) -> f64 {
@@ -195,6 +233,7 @@ impl Cluster {
         (record.pid, record.nonce) = (Some(hello.pid), Some(hello.nonce.clone()));
         context.log(Severity::Info, format!("executor {id} registered on {} with {}", record.host, record.shape));
         self.insert(record, now, now);
+        self.apply_disabled_gpus(id, context.settings());
         self.unstored_executors.insert(id);
         if let Some(found) = &hello.found {
             self.read(Some(id), found.readings.clone(), context);
@@ -303,7 +342,7 @@ impl Cluster {
 
     /// The executors that may run tasks that are not in the store.
     fn ahead_of_store(&self) -> BTreeSet<ExecutorId> {
-        self.prefetch.unreconciled().iter().copied().chain(self.sole_local_executor().map(Executor::id)).collect()
+        self.prefetch.in_doubt().chain(self.sole_local_executor().map(Executor::id)).collect()
     }
 
     pub fn is_stored_as_ahead(&self, id: ExecutorId) -> bool {
@@ -319,6 +358,7 @@ impl Cluster {
         let busy = |executor: &&Executor| !executor.is(ExecutorOrigin::Local) && executor.idle_since().is_none();
         changes.meta.saved_at =
             self.members(Group::Silent).filter(busy).filter_map(Executor::silent_since).fold(now, Time::min);
+        changes.meta.disabled_gpus = self.disabled_gpus.clone();
         changes.meta.owned = self.departed_gpu_seconds;
         changes.meta.ahead_of_store = Some(self.ahead_of_store());
         let live = self.unstored_executors.iter().filter_map(|&id| self.get(id)).map(Executor::record);

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{ExecutorId, Run, TaskId};
+use crate::model::{ExecutorId, JobId, Run, TaskId};
 use crate::sched::context::{Context, Effect};
 
 #[derive(Debug, Default)]
@@ -14,6 +14,12 @@ pub struct Prefetch {
     /// Rises with each prefetch and revocation, to tell whether an answer is to the last word.
     epoch: u64,
     unreconciled: BTreeSet<ExecutorId>,
+    /// Those that were unreconciled, and have been silent for too long for the whole queue to wait.
+    overdue: BTreeSet<ExecutorId>,
+    /// No later job has a task that one of those executors may have started.
+    last_job: Option<JobId>,
+    /// Nothing is prefetched, so that a command can know which tasks have started.
+    is_suspended: bool,
 }
 
 impl Prefetch {
@@ -29,6 +35,24 @@ impl Prefetch {
         &self.unreconciled
     }
 
+    /// The executors that may have started tasks that are pending here.
+    pub fn in_doubt(&self) -> impl Iterator<Item = ExecutorId> {
+        self.unreconciled.union(&self.overdue).copied()
+    }
+
+    pub fn set_overdue(&mut self, id: ExecutorId) {
+        self.overdue.extend(self.unreconciled.take(&id));
+    }
+
+    /// An overdue executor, and the last job that must wait for it.
+    pub fn awaited(&self) -> Option<(ExecutorId, JobId)> {
+        self.overdue.first().copied().zip(self.last_job)
+    }
+
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        self.is_suspended = is_suspended;
+    }
+
     /// Makes `wanted` what waits at its executor. Any change but an addition takes the earlier tasks back.
     pub fn set(
         &mut self,
@@ -36,6 +60,7 @@ impl Prefetch {
         run: impl Fn(TaskId) -> Run,
         context: &mut Context,
     ) {
+        let wanted = wanted.filter(|_| !self.is_suspended);
         let extends = |id| wanted.as_ref().is_some_and(|(to, tasks)| *to == id && tasks.starts_with(&self.tasks));
         if let Some(id) = self.executor.filter(|&id| !extends(id)) {
             self.forget(id);
@@ -46,6 +71,7 @@ impl Prefetch {
         for task in tasks.into_iter().skip(self.tasks.len()) {
             context.emit(Effect::Prefetch(id, run(task)));
             self.tasks.push(task);
+            self.last_job = self.last_job.max(Some(task.job));
             self.executor = Some(id);
             self.epoch += 1;
             self.unreconciled.insert(id);
@@ -69,7 +95,9 @@ impl Prefetch {
         }
     }
 
-    pub fn set_unreconciled(&mut self, id: ExecutorId) {
+    /// The executor may have started a task of any job up to `last_job`.
+    pub fn set_unreconciled(&mut self, id: ExecutorId, last_job: JobId) {
+        self.last_job = Some(last_job);
         self.unreconciled.insert(id);
     }
 
@@ -77,5 +105,6 @@ impl Prefetch {
     pub fn reconciled(&mut self, id: ExecutorId) {
         self.forget(id);
         self.unreconciled.remove(&id);
+        self.overdue.remove(&id);
     }
 }

@@ -18,6 +18,9 @@ pub fn cancel(selectors: &[TaskSelector], mut attempts: Attempts) -> Result<Stri
     for &selector in selectors {
         attempts.jobs.find(selector)?;
     }
+    for &selector in selectors {
+        attempts.jobs.cancel_for_good(selector, attempts.context.now());
+    }
     // Last first, so that a dependant named here is cancelled in its own right.
     Ok(match selectors.iter().rev().map(|&selector| attempts.cancel(selector, &Reason::Cancelled)).sum::<u64>() {
         0 => "nothing to cancel: already ended".into(),
@@ -55,11 +58,14 @@ pub fn retry(selectors: &[TaskSelector], jobs: &mut Jobs, now: Time) -> Result<S
     for &selector in selectors {
         let indices = unsuccessful(jobs.find(selector)?, selector.index);
         jobs.mark(selector.job, indices, TaskState::Pending, &Reason::Retried, now);
+        jobs.edit(selector.job, Job::forget_retried_failures);
     }
     for selector in selectors {
         jobs.link(selector.job, now);
     }
-    Ok(format!("queued {} of {} again", plural(total, "task"), listed(selectors)))
+    let mended = jobs.mend_chains(selectors.iter().map(|selector| selector.job).collect(), now);
+    let also = if mended.is_empty() { String::new() } else { format!(", and what was to follow: {}", listed(&mended)) };
+    Ok(format!("queued {} of {} again{also}", plural(total, "task"), listed(selectors)))
 }
 
 pub fn prioritise(id: &str, priority: i32, jobs: &mut Jobs) -> Result<String, Refusal> {

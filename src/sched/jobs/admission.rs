@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::api::{Submission, limits};
+use crate::api::{OsText, Submission, limits};
+use crate::model::visibility::{CUDA, HIP, ROCR};
 use crate::model::{Cores, Counts, GPU, GitState, Indices, JobId, Needs, ProcessId};
-use crate::record::{GpuTime, JobHistory, JobRecord};
+use crate::record::{Controls, GpuTime, JobHistory, JobRecord};
 use crate::sched::context::Context;
 use crate::sched::reason::Refusal;
 use crate::sched::settings::Settings;
@@ -32,6 +33,13 @@ pub fn new_job(
         priority: submission.priority,
         retries: submission.retries,
         after: submission.after.clone(),
+        controls: Controls {
+            is_held: submission.hold,
+            after_any: submission.after_any.clone(),
+            max_concurrent: submission.max_concurrent,
+            max_failures: submission.max_failures,
+            failures_accepted: 0,
+        },
         run_client,
         user: submission.user.clone(),
         key: submission.key.clone(),
@@ -44,6 +52,8 @@ pub fn new_job(
         counts: Counts::default(),
         gpu_time: GpuTime::default(),
     };
+    check_options(&record)?;
+    check_variables(&submission.program.env, &record.needs)?;
     Ok(JobHistory { record, indices, outcomes: Vec::new() })
 }
 
@@ -59,9 +69,6 @@ fn check_limits(submission: &Submission) -> Result<(), Refusal> {
     let program = &submission.program;
     if program.args.first().is_none_or(|command| command.0.is_empty()) {
         return Err(invalid("there is no command to run"));
-    }
-    if let Some(variable) = program.env.iter().find(|variable| variable.name_and_value().is_none()) {
-        return Err(invalid(format!("the variable {:?} is not NAME=value", variable.0)));
     }
     let words = program.args.iter().chain(&program.inherited).chain(&program.env).map(|text| text.0.as_encoded_bytes());
     let size = words.clone().map(<[u8]>::len).sum();
@@ -83,9 +90,36 @@ fn check_limits(submission: &Submission) -> Result<(), Refusal> {
     )?;
     at_most("the --on-end command's size in bytes", submission.on_end.as_ref().map_or(0, String::len), limits::ON_END)?;
     at_most("the name's size in bytes", submission.name.as_ref().map_or(0, String::len), limits::NAME)?;
-    at_most("the key's size in bytes", submission.key.as_ref().map_or(0, String::len), limits::KEY)?;
-    at_most("the number of dependencies", submission.after.len(), limits::DEPENDENCIES)?;
-    at_most("the number of retries", submission.retries as usize, limits::RETRIES as usize)
+    at_most("the key's size in bytes", submission.key.as_ref().map_or(0, String::len), limits::KEY)
+}
+
+/// The options that a later command may change too.
+pub fn check_options(job: &JobRecord) -> Result<(), Refusal> {
+    if [job.controls.max_concurrent, job.controls.max_failures].contains(&Some(0)) {
+        return Err(invalid("a limit on tasks at once or on failures is 1 or more"));
+    }
+    at_most("the name's size in bytes", job.name.len(), limits::NAME)?;
+    at_most("the number of dependencies", job.after.len() + job.controls.after_any.len(), limits::DEPENDENCIES)?;
+    at_most("the number of retries", job.retries as usize, limits::RETRIES as usize)
+}
+
+/// Refuses a named variable that the task would not get.
+pub fn check_variables(variables: &[OsText], needs: &Needs) -> Result<(), Refusal> {
+    for variable in variables {
+        let not_a_pair = || invalid(format!("the variable {:?} is not NAME=value", variable.0));
+        let (name, value) = variable.name_and_value().ok_or_else(not_a_pair)?;
+        at_most("the size of one variable in bytes", variable.0.len(), limits::ARGUMENT)?;
+        if variable.is_token() {
+            return Err(invalid("a token is never passed to a task"));
+        }
+        let value = value.to_string_lossy().trim().to_lowercase();
+        let names_a_gpu =
+            value.starts_with(|c: char| c.is_ascii_digit()) || value.starts_with("gpu-") || value.starts_with("mig-");
+        if [CUDA, ROCR, HIP].iter().any(|own| name == *own) && (names_a_gpu || !needs.gpus().is_zero()) {
+            return Err(invalid(format!("{} can't be honoured: gpudeck chooses each task's GPUs", name.display())));
+        }
+    }
+    Ok(())
 }
 
 fn indices(submission: &Submission) -> Result<Indices, Refusal> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::model::{Counts, Indices, JobId, TaskId, TaskSelector, TaskState, Time};
-use crate::record::{GpuTime, JobHistory, JobRecord, Outcome};
+use crate::model::{Counts, ExecutorId, Indices, JobId, ReasonCode, TaskId, TaskSelector, TaskState, Time};
+use crate::record::{Assignment, GpuTime, JobHistory, JobRecord, Outcome};
 use crate::sched::class::SchedulingClass;
 use crate::sched::reason::Reason;
 
@@ -18,14 +18,31 @@ pub struct Tries {
     pub note: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dependency {
+    Success(TaskSelector),
+    End(TaskSelector),
+}
+
+impl Dependency {
+    pub fn on(self) -> TaskSelector {
+        let (Self::Success(on) | Self::End(on)) = self;
+        on
+    }
+}
+
 #[derive(Debug)]
 pub struct Job {
     record: JobRecord,
     class: Arc<SchedulingClass>,
     states: [Indices; TaskState::ALL.len()],
     tries: BTreeMap<u32, Tries>,
-    /// Dependencies that have not succeeded yet.
-    unmet: BTreeSet<TaskSelector>,
+    /// Dependencies that are not decided yet.
+    unmet: BTreeSet<Dependency>,
+    /// The tasks that are cancelled only because a dependency failed.
+    stranded: Indices,
+    /// A silent executor that may have started some of the pending tasks.
+    awaited: Option<ExecutorId>,
     client_connected: bool,
     /// When the job's next task began to wait.
     waiting_since: Time,
@@ -41,6 +58,8 @@ impl Job {
             states: Default::default(),
             tries: BTreeMap::new(),
             unmet: BTreeSet::new(),
+            stranded: Indices::default(),
+            awaited: None,
             client_connected: false,
             waiting_since: record.submitted_at,
             last_outcome: None,
@@ -63,6 +82,27 @@ impl Job {
 
     pub fn class(&self) -> &Arc<SchedulingClass> {
         &self.class
+    }
+
+    /// The class of a running task, which keeps the needs that it started with.
+    pub fn class_of(&self, assignment: &Assignment) -> Arc<SchedulingClass> {
+        match assignment.needs.clone() {
+            Some(needs) => SchedulingClass::of(&JobRecord { needs, ..self.record.clone() }).into(),
+            None => self.class.clone(),
+        }
+    }
+
+    pub fn dependencies(&self) -> Vec<Dependency> {
+        let ends = self.record.controls.after_any.iter().copied().map(Dependency::End);
+        self.record.after.iter().copied().map(Dependency::Success).chain(ends).collect()
+    }
+
+    pub fn unmet(&self) -> impl Iterator<Item = TaskSelector> {
+        self.unmet.iter().map(|dependency| dependency.on())
+    }
+
+    pub fn stranded(&self) -> &Indices {
+        &self.stranded
     }
 
     pub fn is_run(&self) -> bool {
@@ -119,16 +159,63 @@ impl Job {
 
     /// What keeps the pending tasks from starting, whatever room there is.
     pub fn obstacle(&self) -> Option<Reason> {
-        if !self.unmet.is_empty() {
-            return Some(Reason::Dependencies(self.unmet.iter().copied().collect()));
+        if self.ready_tasks() > 0 {
+            return None;
         }
-        (self.is_run() && !self.client_connected).then_some(Reason::ClientAway)
+        let dependencies = || (!self.unmet.is_empty()).then(|| Reason::Dependencies(self.unmet().collect()));
+        let client = (self.is_run() && !self.client_connected).then_some(Reason::ClientAway);
+        let at_limit = self.record.controls.max_concurrent.map(Reason::MaxConcurrent);
+        self.hold_reason().or_else(dependencies).or(client).or(self.awaited.map(Reason::Unreconciled)).or(at_limit)
+    }
+
+    /// Why the job waits for its owner, if it does.
+    pub fn hold_reason(&self) -> Option<Reason> {
+        let (controls, failed) = (&self.record.controls, self.record.counts.failed);
+        if controls.is_held {
+            return Some(Reason::Held(self.id()));
+        }
+        let is_over = controls.max_failures.is_some_and(|most| failed >= controls.failures_accepted + u64::from(most));
+        is_over.then_some(Reason::TooManyFailures { job: self.id(), failed })
+    }
+
+    /// An executor starts prefetched tasks without counting the job's running or failed ones.
+    pub fn may_be_prefetched(&self) -> bool {
+        !self.is_run() && self.record.controls.max_concurrent.is_none() && self.record.controls.max_failures.is_none()
     }
 
     /// How many tasks could start now, given room.
     pub fn ready_tasks(&self) -> u64 {
         let is_ready = self.unmet.is_empty() && (self.client_connected || !self.is_run());
-        if is_ready { self.record.counts.pending } else { 0 }
+        if !is_ready || self.awaited.is_some() || self.hold_reason().is_some() {
+            return 0;
+        }
+        let (counts, most) = (self.record.counts, self.record.controls.max_concurrent.map_or(u64::MAX, u64::from));
+        counts.pending.min(most.saturating_sub(counts.running))
+    }
+
+    pub fn hold(&mut self) {
+        self.record.controls.is_held = true;
+    }
+
+    pub fn release(&mut self) {
+        self.record.controls.is_held = false;
+        if self.hold_reason().is_some() {
+            self.record.controls.failures_accepted = self.record.counts.failed;
+        }
+    }
+
+    /// A task that is retried counts towards the limit on failures if it fails again.
+    pub fn forget_retried_failures(&mut self) {
+        self.record.controls.failures_accepted = self.record.controls.failures_accepted.min(self.record.counts.failed);
+    }
+
+    /// Takes on a changed copy of the job's record.
+    pub fn amend(&mut self, record: JobRecord) {
+        (self.class, self.record) = (SchedulingClass::of(&record).into(), record);
+    }
+
+    pub fn set_awaited(&mut self, executor: Option<ExecutorId>) {
+        self.awaited = executor;
     }
 
     pub fn set_priority(&mut self, priority: i32) {
@@ -140,7 +227,7 @@ impl Job {
     }
 
     /// Says whether that changed anything.
-    pub fn set_unmet(&mut self, dependency: TaskSelector, unmet: bool) -> bool {
+    pub fn set_unmet(&mut self, dependency: Dependency, unmet: bool) -> bool {
         if unmet { self.unmet.insert(dependency) } else { self.unmet.remove(&dependency) }
     }
 
@@ -169,6 +256,11 @@ impl Job {
     pub fn apply(&mut self, outcome: &Outcome) {
         self.set_state(&outcome.indices, outcome.leaves());
         self.record.ended_at = (self.record.counts.unfinished() == 0).then_some(outcome.at);
+        if outcome.code == Some(ReasonCode::DependencyFailed) {
+            outcome.indices.ranges().for_each(|range| self.stranded.add(range));
+        } else if !self.stranded.is_empty() {
+            outcome.indices.ranges().for_each(|range| self.stranded.subtract(range));
+        }
         self.last_outcome = self.is_run().then(|| outcome.clone().into());
         match (&outcome.attempt, outcome.indices.first()) {
             (Some(_), Some(index)) if outcome.state == TaskState::Succeeded => drop(self.tries.remove(&index)),

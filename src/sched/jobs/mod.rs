@@ -6,12 +6,13 @@ mod queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use job::Dependency;
 pub use job::{Job, Tries};
 use queue::Entry;
 pub use queue::{Queue, QueueKey, Rank};
 
 use super::reason::{Reason, Refusal};
-use crate::model::{Counts, Indices, JobId, TaskId, TaskSelector, TaskState, Time};
+use crate::model::{Counts, ExecutorId, Indices, JobId, ReasonCode, TaskId, TaskSelector, TaskState, Time};
 use crate::record::{Changes, GpuTime, JobHistory, Meta, Outcome};
 
 pub struct Jobs {
@@ -19,7 +20,11 @@ pub struct Jobs {
     all: BTreeMap<JobId, Job>,
     queue: Queue,
     rank: Rank,
-    dependants: BTreeMap<TaskSelector, Vec<JobId>>,
+    dependants: BTreeMap<TaskSelector, Vec<(JobId, Dependency)>>,
+    /// The jobs in memory that have had tasks cancelled by a failed dependency.
+    stranded: BTreeSet<JobId>,
+    /// A silent executor, and the last job of which it may have started a task.
+    awaited: Option<(ExecutorId, JobId)>,
     last_id: u64,
     /// Of all stored tasks, those of jobs no longer in memory included.
     counts: Counts,
@@ -35,6 +40,8 @@ impl Jobs {
             queue: Queue::default(),
             rank,
             dependants: BTreeMap::new(),
+            stranded: BTreeSet::new(),
+            awaited: None,
             last_id: meta.last_job,
             counts: meta.counts,
             gpu_time: meta.gpu_time,
@@ -80,7 +87,11 @@ impl Jobs {
     /// Takes in a stored job. `link` must follow, once the jobs that it depends on are in too.
     pub fn insert(&mut self, history: JobHistory) {
         let (id, counted) = (history.record.id, history.record.counts);
-        let job = Job::new(history);
+        let mut job = Job::new(history);
+        job.set_awaited(awaited_by(id, self.awaited));
+        if !job.stranded().is_empty() {
+            self.stranded.insert(id);
+        }
         self.last_id = self.last_id.max(id.0);
         self.recount(counted, job.record().counts);
         self.queue.insert(&Entry::of(&job, self.rank));
@@ -122,15 +133,76 @@ impl Jobs {
         (counts.unsuccessful() > 0 || counts.unfinished() == 0).then_some(counts.unsuccessful() == 0)
     }
 
+    /// `None` while that is open.
+    fn is_met(&self, dependency: Dependency) -> Option<bool> {
+        match dependency {
+            Dependency::Success(on) => self.has_succeeded(on),
+            Dependency::End(on) => {
+                self.get(on.job).is_none_or(|job| job.counts(on.index).unfinished() == 0).then_some(true)
+            }
+        }
+    }
+
+    /// Queues again the jobs that only a failure of the `retried` ones had cancelled, and those that were to follow them.
+    /// All these, and every job that they follow, must be in memory.
+    pub fn mend_chains(&mut self, mut retried: BTreeSet<JobId>, now: Time) -> Vec<TaskSelector> {
+        let mut mended = Vec::new();
+        // A job follows only earlier ones, so one pass in order reaches the end of each chain.
+        for id in self.stranded.clone() {
+            let Some(job) = self.get(id).filter(|job| !job.is_run() && !job.stranded().is_empty()) else { continue };
+            let after = &job.record().after;
+            if after.iter().any(|on| retried.contains(&on.job))
+                && after.iter().all(|&on| self.has_succeeded(on) != Some(false))
+            {
+                self.mark(id, job.stranded().clone(), TaskState::Pending, &Reason::Retried, now);
+                self.link(id, now);
+                retried.insert(id);
+                mended.push(id.into());
+            }
+        }
+        mended
+    }
+
+    /// Tasks that a failed dependency has cancelled are then not brought back by its retry.
+    pub fn cancel_for_good(&mut self, selector: TaskSelector, now: Time) {
+        let Some(job) = self.get(selector.job) else { return };
+        let cancelled = job.select(selector.index, TaskState::Cancelled);
+        let stranded = cancelled.without(&cancelled.without(job.stranded()));
+        self.mark(selector.job, stranded, TaskState::Cancelled, &Reason::Cancelled, now);
+    }
+
+    /// Holds back the jobs up to the given one, of which a silent executor may have started tasks. `None` lets them go.
+    pub fn set_awaited(&mut self, awaited: Option<(ExecutorId, JobId)>) {
+        if std::mem::replace(&mut self.awaited, awaited) != awaited {
+            for id in self.all.keys().copied().collect::<Vec<JobId>>() {
+                self.edit(id, |job| job.set_awaited(awaited_by(id, awaited)));
+            }
+        }
+    }
+
+    /// Why the selected work can't end until its owner, or that of a job that it follows, releases that.
+    pub fn hold_behind(&self, selectors: &[TaskSelector]) -> Option<(JobId, Reason)> {
+        let (mut next, mut seen) = (selectors.to_vec(), BTreeSet::new());
+        while let Some(selector) = next.pop() {
+            let job = self.get(selector.job).filter(|job| job.counts(selector.index).pending > 0);
+            let Some(job) = job.filter(|job| seen.insert(job.id())) else { continue };
+            if let Some(reason) = job.hold_reason() {
+                return Some((job.id(), reason));
+            }
+            next.extend(job.unmet());
+        }
+        None
+    }
+
     /// Holds a job back until its open dependencies are decided, or cancels it if one has failed.
     pub fn link(&mut self, id: JobId, now: Time) {
         let Some(job) = self.get(id).filter(|job| job.record().counts.pending > 0) else { return };
-        for dependency in job.record().after.clone() {
-            match self.has_succeeded(dependency) {
+        for dependency in job.dependencies() {
+            match self.is_met(dependency) {
                 None if self.edit(id, |job| job.set_unmet(dependency, true)) == Some(true) => {
-                    self.dependants.entry(dependency).or_default().push(id);
+                    self.dependants.entry(dependency.on()).or_default().push((id, dependency));
                 }
-                Some(false) => self.record(self.cancellation(id, dependency, now), now),
+                Some(false) => self.record(self.cancellation(id, dependency.on(), now), now),
                 _ => {}
             }
         }
@@ -148,6 +220,9 @@ impl Jobs {
         while let Some(outcome) = next {
             if !outcome.indices.is_empty() {
                 self.edit(outcome.job, |job| job.apply(&outcome));
+                if outcome.code == Some(ReasonCode::DependencyFailed) {
+                    self.stranded.insert(outcome.job);
+                }
                 doomed.extend(self.unlink(&outcome));
                 self.unstored_outcomes.push(outcome);
             }
@@ -168,11 +243,17 @@ impl Jobs {
         let touched: Vec<TaskSelector> =
             tasks.chain(self.dependants.get_key_value(&outcome.job.into())).map(|(&on, _)| on).collect();
         let mut doomed = Vec::new();
-        for dependency in touched {
-            let Some(succeeded) = self.has_succeeded(dependency) else { continue };
-            for id in self.dependants.remove(&dependency).unwrap_or_default() {
-                if self.edit(id, |job| job.set_unmet(dependency, false)) == Some(true) && !succeeded {
-                    doomed.push((id, dependency));
+        for on in touched {
+            if self.has_succeeded(on).is_none() {
+                continue;
+            }
+            for (id, dependency) in self.dependants.remove(&on).unwrap_or_default() {
+                let Some(is_met) = self.is_met(dependency) else {
+                    self.dependants.entry(on).or_default().push((id, dependency));
+                    continue;
+                };
+                if self.edit(id, |job| job.set_unmet(dependency, false)) == Some(true) && !is_met {
+                    doomed.push((id, on));
                 }
             }
         }
@@ -203,6 +284,7 @@ impl Jobs {
         for id in std::mem::take(&mut self.unstored_jobs) {
             if self.get(id).is_some_and(|job| job.record().counts.unfinished() == 0) {
                 self.all.remove(&id);
+                self.stranded.remove(&id);
                 ended.push(id);
             }
         }
@@ -219,6 +301,10 @@ impl Jobs {
         }
         assert_eq!(self.queue, queue, "the queue's index");
     }
+}
+
+fn awaited_by(job: JobId, awaited: Option<(ExecutorId, JobId)>) -> Option<ExecutorId> {
+    awaited.filter(|&(_, last)| job <= last).map(|(executor, _)| executor)
 }
 
 fn outcome(job: JobId, indices: Indices, state: TaskState, reason: &Reason, now: Time) -> Outcome {

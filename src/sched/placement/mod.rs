@@ -144,7 +144,8 @@ pub fn prefetch(state: State) -> Option<(ExecutorId, Vec<TaskId>)> {
     let needs = &waiting.peek().copied()?.class().needs;
     let running = executor.tasks().values().filter(|task| task.class.needs == *needs).take(MOST_PREFETCHED).count();
     let depth = (running * PREFETCH_DEPTH).min(MOST_PREFETCHED).max(state.cluster.prefetch().count());
-    let alike = waiting.take_while(|job| job.class().needs == *needs && job.ready_tasks() > 0 && !job.is_run());
+    let alike =
+        waiting.take_while(|job| job.class().needs == *needs && job.ready_tasks() > 0 && job.may_be_prefetched());
     let tasks = alike.flat_map(|job| job.tasks(TaskState::Pending).iter().map(|index| job.id().task(index)));
     Some((executor.id(), tasks.take(depth).collect::<Vec<TaskId>>())).filter(|(_, tasks)| !tasks.is_empty())
 }

@@ -5,6 +5,7 @@ mod fates;
 mod placement;
 mod requests;
 mod rig;
+mod steering;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

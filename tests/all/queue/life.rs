@@ -84,7 +84,7 @@ fn different_settings_for_a_running_core_are_an_error() {
             .fails(2, "is 5,6,7 in the running core, not 0,1");
     }
     std::fs::write(deck.home.join("config.toml"), "task.resource.gpu.amount = 0.5").unwrap();
-    deck.sh("submit true").fails(0, "applies the new task.resource.gpu.amount");
+    deck.sh("submit true").fails(0, "reads the new task.resource.gpu.amount");
     deck.sh("core restart").ok();
     assert_eq!(deck.sh("run printenv CUDA_VISIBLE_DEVICES").ok(), "5");
 }

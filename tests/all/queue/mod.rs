@@ -14,5 +14,6 @@ mod small_disk;
 mod soak;
 mod starter;
 mod state;
+mod steering;
 mod stopping;
 mod tasks;

@@ -17,8 +17,7 @@ fn an_edited_settings_file_gets_a_notice_and_blocks_nothing() {
         deck.sh(&format!("{flag} core start")).ok();
         deck.write(file, format!("{ONE}# no setting changes"));
         assert_eq!(deck.sh(&format!("{flag} run true")).err, "");
-        for (edit, notice) in
-            [("retention.age = \"90d\"", "applies the new retention.age"), ("oops", "would be refused")]
+        for (edit, notice) in [("retention.age = \"90d\"", "reads the new retention.age"), ("oops", "would be refused")]
         {
             deck.write(file, format!("{ONE}{edit}"));
             for line in ["run true", "submit --wait true", "--conf manager=local run true", "snapshot", "core start"] {

@@ -91,6 +91,7 @@ impl Master {
                 (!is_own).then(|| SpareView {
                     address: address.clone(),
                     holder: is_used.then(|| holder.into()),
+                    is_disabled: false,
                     blocked: (worker.state != ALIVE).then(|| format!("its worker is {}", worker.state.to_lowercase())),
                     device: None,
                 })

@@ -64,6 +64,7 @@ impl<'a> AppView<'a> {
                 address: address.clone(),
                 used: holders.clone().map(|holders| holders.fold(Share::NONE, add).as_f64()),
                 tasks: holders.map(|holders| holders.map(|(id, _, _)| id.to_string()).collect()),
+                is_disabled: false,
                 blocked: executor.is_excluded.then(|| "Spark has excluded this executor after failures".into()),
                 idle_since: None,
                 device: None,
