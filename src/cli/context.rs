@@ -36,6 +36,20 @@ pub struct Shared {
     token_file: Option<PathBuf>,
 }
 
+/// For a command with headings of its own, which clap would put after that of the `Shared` options.
+pub trait SharedOptionsLast {
+    fn shared_options_last(self) -> Self;
+}
+
+impl SharedOptionsLast for clap::Command {
+    fn shared_options_last(self) -> Self {
+        let shared: Vec<_> =
+            self.get_arguments().filter(|arg| arg.is_global_set()).map(|arg| arg.get_id().clone()).collect();
+        // An option that is changed moves to the end.
+        shared.iter().fold(self, |command, id| command.mut_arg(id, |arg| arg))
+    }
+}
+
 pub struct Context {
     pub home: Home,
     pub sources: Sources,

@@ -52,7 +52,7 @@ pub fn state(program: &Program) -> Option<GitState> {
         }
         None => (answer(git(root, &["rev-parse", "HEAD"]))?.trim().to_owned(), None),
     };
-    GitState::is_commit(&commit).then_some(GitState { commit, dirty })
+    GitState::is_commit(&commit).then_some(GitState { commit, dirty, frozen: false })
 }
 
 /// What a frozen tree is made of, as paths under the work tree's root.

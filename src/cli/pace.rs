@@ -38,7 +38,7 @@ pub struct PaceArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Sweeps")]
     max_failures: Option<u32>,
     /// Start nothing until `gpudeck release`
-    #[arg(long)]
+    #[arg(long, help_heading = "Order")]
     hold: bool,
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::batch::BatchArgs;
+use super::context::SharedOptionsLast;
 use super::pace::{Array, PaceArgs};
 use super::survival::Expectation;
 use super::sweep::{self, SweepArgs};
@@ -33,7 +34,7 @@ struct TaskArgs {
     #[arg(long, value_name = "SIZE", value_parser = crate::model::size::parse)]
     mem: Option<u64>,
     /// Another resource, as in fpga=1
-    #[arg(long, value_name = "NAME=AMOUNT", value_parser = resource)]
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = resource, help_heading = "Placement")]
     resource: Vec<(String, Amount)>,
     /// The name to show [default: the command's]
     #[arg(long)]
@@ -42,24 +43,24 @@ struct TaskArgs {
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
     /// Higher goes first
-    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true, help_heading = "Order")]
     priority: i32,
     /// Start only after these jobs or tasks have succeeded
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = "Order")]
     after: Vec<TaskSelector>,
     /// Start only after these have ended, in any way
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = "Order")]
     after_any: Vec<TaskSelector>,
     /// Run a task that fails up to this many more times
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Order")]
     retries: u32,
     /// Stop each task after this long, as in 90s, 30m, 2h or 1-12:00:00
     #[arg(long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
     /// Queue it though nothing could ever run it
-    #[arg(long)]
+    #[arg(long, help_heading = "Placement")]
     force: bool,
-    /// The command and its arguments. No shell reads them
+    /// The command and its arguments, which no shell reads
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -71,6 +72,7 @@ struct TaskArgs {
   gpudeck run --gpus 4 --time-limit 2h -- torchrun --nproc-per-node 4 train.py
 
 Exits with the command's code, with 128 plus the signal that ended it, or with 125 for an error of its own.")]
+#[command(shared_options_last())]
 pub struct RunArgs {
     #[command(flatten)]
     task: TaskArgs,
@@ -83,6 +85,7 @@ pub struct RunArgs {
   gpudeck submit --grid lr=0.1,0.01 --grid seed=1..3 -- python train.py --lr {lr} --seed {seed}
   gpudeck submit job.sbatch                     a script with #SBATCH or #GPUDECK lines
   gpudeck submit --after 12 --gpus 0 -- ./report.sh")]
+#[command(shared_options_last())]
 pub struct SubmitArgs {
     #[command(flatten)]
     task: TaskArgs,
@@ -248,6 +251,9 @@ pub async fn submit(args: SubmitArgs, context: &Context) -> Outcome {
     }
     submission.git = git::state(&submission.program);
     let mut frozen = freeze.then(|| git::freeze(&mut submission.program)).transpose()?;
+    if let Some(git) = &mut submission.git {
+        git.frozen = freeze;
+    }
     let (program, no_gpu) = (submission.program.clone(), visible_devices::asks_for_no_gpu(&submission));
     let expectation = if args.wait { Expectation::LastsForThisCommand } else { Expectation::Outlives };
     let delivered = deliver(submission, expectation, context).await;

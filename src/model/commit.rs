@@ -11,6 +11,8 @@ pub struct GitState {
     #[serde(rename = "commit")] pub commit: String,
     /// Whether a tracked file differed from the commit. `None` if git took too long to say.
     #[serde(rename = "dirty", default)] pub dirty: Option<bool>,
+    /// The job runs in a copy of the work tree.
+    #[serde(rename = "frozen", default)] pub frozen: bool,
 }
 
 impl GitState {
@@ -27,6 +29,6 @@ impl fmt::Display for GitState {
             Some(false) => "clean",
             None => "not checked for changes",
         };
-        write!(to, "{} ({tree})", self.commit)
+        write!(to, "{} ({tree}{})", self.commit, if self.frozen { ", frozen" } else { "" })
     }
 }

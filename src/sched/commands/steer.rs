@@ -125,6 +125,8 @@ pub fn copy(original: JobHistory, rerun: &Rerun, id: JobId, now: Time) -> Result
         after: rerun.after.clone(),
         controls: Controls { is_held: rerun.hold, after_any, failures_accepted: 0, ..limits },
         key: None,
+        // The work tree may have changed since, but a frozen copy has not.
+        git: original.record.git.clone().filter(|git| git.frozen),
         submitted_at: now,
         ended_at: None,
         counts: Counts::default(),

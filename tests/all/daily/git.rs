@@ -31,7 +31,14 @@ fn a_job_records_its_commit_and_a_frozen_one_runs_the_code_as_it_was() {
 
     assert_eq!(deck.read("src/out.log"), "two\nnew\nlive\n");
     let jobs = listed(&deck, "");
-    assert_eq!(jobs[0]["git"], json!({"commit": commit, "dirty": false}));
-    assert!(deck.sh("why 2").ok().contains(&format!("{commit} (dirty)")));
+    assert_eq!(jobs[0]["git"], json!({"commit": commit, "dirty": false, "frozen": false}));
+    assert!(deck.sh("why 2").ok().contains(&format!("{commit} (dirty, frozen)")));
     assert_eq!(shell(&deck, "ls .gpudeck | wc -l; git status --porcelain"), "1\n M src/code\n?? src/out.log");
+
+    // Only a frozen job's rerun is known to have the same code.
+    deck.sh("submit --wait true").ok();
+    for (job, git) in [("2", &jobs[1]["git"]), ("3", &json!(null))] {
+        deck.sh(&format!("rerun {job}")).ok();
+        assert_eq!(&listed(&deck, "").pop().unwrap()["git"], git);
+    }
 }
