@@ -34,9 +34,9 @@ use crate::link::{
 use crate::model::visibility::Visibility;
 use crate::model::{
     AllocationReport, AllocationState, AskError, Code, Counts, Error, ExecutorId, JobId, LogId, ProcessId, Promise,
-    Run, Severity, TaskId, TaskSelector, Time,
+    ReasonCode, Run, Severity, TaskId, TaskSelector, Time,
 };
-use crate::record::{ExecutorOrigin, JobHistory, JobRecord};
+use crate::record::{Changes, ExecutorOrigin, JobHistory, JobRecord};
 use crate::sched::{Effect, Event, Job, Refusal, Scheduler};
 use crate::store::{Payload, Policy, Storage, StoreError};
 
@@ -295,12 +295,13 @@ impl<S: Storage> Core<S> {
         self.settle();
         if self.scheduler.has_unstored() || self.store_trouble().is_some() {
             let changes = self.scheduler.changes();
+            let ended_before = self.ended_before(&changes);
             let written = self.storage.write(&changes);
             self.answer_clients(written.is_ok());
             written.inspect_err(|error| self.store_failed(error))?;
             let ended = self.scheduler.mark_stored();
             ended.iter().for_each(|&job| self.payloads.remove(job));
-            for job in on_end::newly_ended(changes) {
+            for job in on_end::newly_ended(changes).into_iter().filter(|job| !ended_before.contains(&job.id)) {
                 self.announce_end(job);
             }
             if !ended.is_empty() && Policy::weight(self.scheduler.jobs().counts()) > self.settings.retention_tasks {
@@ -315,6 +316,15 @@ impl<S: Storage> Core<S> {
             self.handle(Event::Note(Severity::Info, "the store can be written again".into()));
         }
         Ok(())
+    }
+
+    /// The jobs that a failed dependency had ended, and that these changes only cancel for good.
+    fn ended_before(&self, changes: &Changes) -> BTreeSet<JobId> {
+        let by_hand =
+            changes.outcomes.iter().filter(|one| one.code == Some(ReasonCode::Cancelled) && one.attempt.is_none());
+        let has_ended =
+            |&job: &JobId| self.storage.job_record(job).is_ok_and(|job| job.is_some_and(|job| job.ended_at.is_some()));
+        by_hand.map(|outcome| outcome.job).filter(has_ended).collect()
     }
 
     fn announce_end(&mut self, job: JobRecord) {

@@ -199,6 +199,9 @@ impl Queries {
             ("error output", path(program.error)),
             ("on end", record.on_end.clone()),
             ("after", (!record.after.is_empty()).then(|| joined(&record.after, ", "))),
+            ("after any end of", Some(joined(&record.controls.after_any, ", ")).filter(|ids| !ids.is_empty())),
+            ("most at once", record.controls.max_concurrent.map(|most| most.to_string())),
+            ("most failures", record.controls.max_failures.map(|most| most.to_string())),
             ("time limit", record.time_limit.map(brief)),
             ("retries", (record.retries > 0).then(|| record.retries.to_string())),
         ];

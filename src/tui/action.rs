@@ -73,6 +73,7 @@ actions! {
         Cancel "cancel" "c" "cancel the task or job",
         Retry "retry" "r" "queue again what did not succeed",
         Prioritise "priority" "p" "set the job's priority",
+        Hold "hold" "H" "hold or release the job",
         Pause "pause" "P" "pause or resume the queue",
     }
     Views "Views" {

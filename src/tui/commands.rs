@@ -3,7 +3,7 @@
 use super::dialog::{Confirm, Dialog, Question, forms, questions};
 use super::prelude::*;
 use crate::api::{Ability, Command, ViewCommand};
-use crate::model::{TaskState, Time};
+use crate::model::{ReasonCode, TaskState, Time};
 
 pub const READ_ONLY: &str = "this console is read-only";
 
@@ -80,6 +80,15 @@ pub fn resolve(action: Action, selection: Option<&Item>, model: &ViewModel) -> R
         Action::Prioritise => {
             let work = unfinished()?;
             ask(move |model| forms::priority(&work, model))
+        }
+        Action::Hold => {
+            let work = work(|state| state == TaskState::Pending).ok_or("select a task or job that waits")?;
+            let id = work.work_id().unwrap_or_default();
+            let (task, ids) = (model.find_task(id), |job: &str| vec![job.to_owned()]);
+            let job = task.map_or(id, |task| &task.job);
+            let reason = task.and_then(|task| task.reason_code).or(model.find_job(job).and_then(|job| job.reason_code));
+            let is_held = reason == Some(ReasonCode::Held);
+            Intent::Send(if is_held { Command::Release { ids: ids(job) } } else { Command::Hold { ids: ids(job) } })
         }
         Action::Pause => Intent::Send(Command::Pause { paused: !model.summary().paused }),
         _ => Intent::Send(Command::View(replay_command(action, model).ok_or("only an event log can be played")?)),

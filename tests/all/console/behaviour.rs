@@ -37,10 +37,20 @@ fn each_action_sends_its_command() {
         ("backtab j c y", Command::Cancel { ids: ids("13") }),
         ("3 G k r y", Command::Retry { ids: ids("13.3") }),
         ("3 j p - 5 enter", Command::Prioritise { id: "13".into(), priority: -5 }),
+        ("backtab j H", Command::Hold { ids: ids("13") }),
         ("P", Command::Pause { paused: true }),
     ] {
         assert_eq!(Rig::new(node()).press(keys).sent, [command], "{keys}");
     }
+}
+
+#[test]
+fn the_key_that_holds_a_job_releases_a_held_one() {
+    let mut rig = Rig::new(node());
+    rig.change(|snapshot| {
+        snapshot.jobs.iter_mut().for_each(|job| job.reason_code = Some(gpudeck::model::ReasonCode::Held))
+    });
+    assert_eq!(rig.press("backtab j H").sent, [Command::Release { ids: ids("13") }]);
 }
 
 #[test]

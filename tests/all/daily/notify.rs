@@ -57,3 +57,14 @@ fn a_slow_or_failing_webhook_delays_nothing_and_its_address_is_not_shown() {
     let shown = [snapshot.to_string(), deck.sh("settings").ok(), deck.sh("core status --format json").ok()];
     assert!(shown.iter().all(|text| !text.contains("secret")), "{shown:?}");
 }
+
+#[test]
+fn a_job_that_a_failure_cancelled_does_not_end_again_when_it_is_cancelled_by_hand() {
+    let deck = Deck::started(1, "");
+    deck.submit("--hold", "false");
+    deck.submit("--after 1 --on-end true", "true");
+    deck.sh("release 1").ok();
+    deck.reaches("3.0", "succeeded");
+    deck.sh("cancel 2").ok();
+    assert_eq!(deck.sh("submit true").ok(), "4");
+}

@@ -153,3 +153,23 @@ fn an_executor_that_cannot_leave_its_results_on_disk_stays_for_the_next_core() {
     deck.sh("core start").ok();
     assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
 }
+
+#[test]
+fn prefetched_runs_that_no_core_heard_of_are_recorded_though_their_executor_is_killed() {
+    let deck = Deck::started(1, "");
+    let waits = format!("case $GPUDECK_INDEX.$GPUDECK_ATTEMPT in 1.1) {};; 3.1) {};; esac", gate("go"), gate("never"));
+    deck.submit("--array 1-3", &format!("echo $GPUDECK_INDEX >> ran; {waits}"));
+    deck.pids("ran", 1);
+    let (core, executor) = (deck.core_pid(), deck.snapshot()["executors"][0]["pid"].as_i64().unwrap() as i32);
+    signal(core, Signal::STOP);
+    deck.write("go", "");
+    deck.pids("ran", 3);
+    signal(executor, Signal::KILL);
+    signal(core, Signal::KILL);
+    eventually("the core's end", || (!is_alive(core)).then_some(()));
+    deck.sh("core start").ok();
+    deck.sh("wait 1").ok();
+    let all = deck.snapshot();
+    assert_eq!(deck.pids("ran", 4), [1, 2, 3, 3]);
+    assert_eq!(["1.1", "1.2", "1.3"].map(|id| &row(&all, "tasks", id)["attempts"]), [1, 1, 2]);
+}

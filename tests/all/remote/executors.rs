@@ -67,3 +67,21 @@ fn a_task_in_a_container_gets_only_the_variables_that_were_named() {
     Ran::from(submit.env("NAMED", "named").env("OTHER", "other").output().unwrap()).ok();
     assert_eq!(deck.sh("logs 1").ok(), "own named");
 }
+
+#[test]
+fn a_remote_log_that_the_core_had_no_room_for_says_so() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let deck = listening("");
+    let _executor = Joined::start(&deck, "0");
+    deck.submit("", &format!("echo $$ > pid; {}; echo lost; {}", gate("print"), gate("end")));
+    deck.pids("pid", 1);
+    let limit = |current| prlimit(Pid::from_raw(deck.core_pid()), Resource::Fsize, Rlimit { current, maximum: None });
+    limit(Some(0)).unwrap();
+    deck.write("print", "");
+    crate::harness::eventually("the notice", || deck.sh("logs 1").err.contains("is incomplete").then_some(()));
+    limit(None).unwrap();
+    deck.write("end", "");
+    deck.sh("wait 1").ok();
+    deck.sh("core restart").ok();
+    deck.sh("logs 1").fails(0, "is incomplete");
+}

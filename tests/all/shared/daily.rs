@@ -31,3 +31,20 @@ fn a_script_its_output_and_its_on_end_command_are_the_users_own() {
     let listed = lab.ada.sh(&format!("list --user {}", lab.bob.name)).ok();
     assert!(listed.starts_with("JOB  USER") && listed.lines().count() == 2, "{listed}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_steers_only_their_own_jobs_and_no_gpu() {
+    let lab = Lab::started(1, "");
+    lab.ada.sh("submit --hold --name sweep true").ok();
+    lab.bob.sh("submit --hold --name sweep true").ok();
+    let by_user = format!("cancel --user {}", lab.ada.name);
+    for line in ["hold 1", "release 1", "update 1 --priority 1", "rerun 1", &by_user] {
+        lab.bob.sh(line).fails(2, "only they");
+    }
+    for line in ["gpu disable 0", "gpu enable 0", "core reload"] {
+        lab.bob.sh(line).fails(2, "only an admin");
+    }
+    assert_eq!(lab.bob.sh("cancel --name sweep").ok(), "cancelled 1 task of job 2");
+    assert_eq!(lab.ada.sh("rerun 1 --wait").ok(), "3");
+}
