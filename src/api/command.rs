@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::ProcessAttributes;
-use super::steer::{JobChanges, Rerun};
+use super::steer::JobChanges;
 use crate::model::{Address, Amount, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User};
 
 /// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
@@ -93,6 +93,21 @@ pub enum Command {
     #[serde(rename = "leave")] Leave,
     /// Steer the viewing of Spark. Changes nothing outside the viewer, and a core refuses it.
     #[serde(skip)] View(ViewCommand),
+}
+
+/// A new job with an earlier one's command, directory, environment and options, but not its dependencies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[rustfmt::skip]
+pub struct Rerun {
+    /// A job, or one of its tasks.
+    #[serde(rename = "id")] pub id: TaskSelector,
+    #[serde(rename = "changes", default)] pub changes: JobChanges,
+    /// Further variables, as `NAME=value`.
+    #[serde(rename = "env", default)] pub env: Vec<OsText>,
+    #[serde(rename = "after", default)] pub after: Vec<TaskSelector>,
+    #[serde(rename = "after_any", default)] pub after_any: Vec<TaskSelector>,
+    #[serde(rename = "hold", default)] pub hold: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

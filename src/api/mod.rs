@@ -14,4 +14,4 @@ pub use command::*;
 pub use delta::*;
 pub use query::*;
 pub use snapshot::*;
-pub use steer::{JobChanges, Rerun};
+pub use steer::JobChanges;

@@ -1,10 +1,9 @@
-//! Changing a job, and making a new one like it.
+//! The changes that `update` and `rerun` make to a job.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OsText;
-use crate::model::{Amount, Cores, TaskSelector};
+use crate::model::{Amount, Cores};
 
 /// New values for a job. What is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,19 +32,4 @@ impl JobChanges {
     pub fn changes_needs(&self) -> bool {
         self.gpus.is_some() || self.cpus.is_some() || self.memory.is_some()
     }
-}
-
-/// A new job with an earlier one's command, directory, environment and options, but not its dependencies.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[rustfmt::skip]
-pub struct Rerun {
-    /// A job, or one of its tasks.
-    #[serde(rename = "id")] pub id: TaskSelector,
-    #[serde(rename = "changes", default)] pub changes: JobChanges,
-    /// Further variables, as `NAME=value`.
-    #[serde(rename = "env", default)] pub env: Vec<OsText>,
-    #[serde(rename = "after", default)] pub after: Vec<TaskSelector>,
-    #[serde(rename = "after_any", default)] pub after_any: Vec<TaskSelector>,
-    #[serde(rename = "hold", default)] pub hold: bool,
 }

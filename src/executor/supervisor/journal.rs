@@ -22,6 +22,8 @@ use crate::model::{Run, TaskId};
 const SLOT_SIZE: u64 = 1 << 16;
 /// A start takes this much more room than it needs, so that its end can be written on a full disk.
 const ROOM_FOR_THE_END: usize = 1024;
+/// These slots get their room at once, so that tasks go on starting while the disk is full for a time.
+const RESERVED_SLOTS: u64 = 64;
 
 /// The journal that goes with a result spool.
 pub fn path(result_spool: &Path) -> PathBuf {
@@ -75,6 +77,8 @@ impl Journal {
     pub fn create(path: PathBuf) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&path)?;
         write_slot(&file, 0, &boot(), 0)?;
+        // A slot with no room is found out when a start is written to it.
+        let _ = (1..=RESERVED_SLOTS).try_for_each(|slot| write_slot(&file, slot, &(), ROOM_FOR_THE_END * 2));
         Ok(Self { path, file, taken: BTreeMap::new(), free: Vec::new() })
     }
 
