@@ -175,6 +175,15 @@ pub struct Submission {
     #[serde(rename = "key", skip_serializing_if = "Option::is_none")] pub key: Option<String>,
 }
 
+impl Submission {
+    /// Has the program use as many threads as cores were asked for.
+    pub fn set_threads(&mut self) {
+        if let Some(cpus) = self.cpus.filter(|&cpus| cpus > Cores::NONE) {
+            self.program.threads = Some(cpus.as_f64().ceil() as u32);
+        }
+    }
+}
+
 /// What to run, and in what surroundings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -187,6 +196,8 @@ pub struct Program {
     #[serde(rename = "inherited", deserialize_with = "variables")] pub inherited: Vec<OsText>,
     /// The variables named with `--env`, as `NAME=value`.
     #[serde(rename = "env", deserialize_with = "variables")] pub env: Vec<OsText>,
+    /// For `OMP_NUM_THREADS`. The submission's `cpus` replace it.
+    #[serde(rename = "threads", skip_serializing_if = "Option::is_none")] pub threads: Option<u32>,
     #[serde(rename = "umask")] pub umask: Option<u32>,
     #[serde(rename = "attributes", skip_serializing_if = "Option::is_none")] pub attributes: Option<ProcessAttributes>,
     /// One task for each combination, in place of an array or lines. `{NAME}` in an argument stands for a value.

@@ -14,7 +14,8 @@ use crate::model::{Error, JobId, Run, Sweep};
 use crate::record::JobRecord;
 use crate::store::{Payload, Storage, StoreError};
 
-pub fn payload(submission: Submission) -> Result<Payload, Error> {
+pub fn payload(mut submission: Submission) -> Result<Payload, Error> {
+    submission.set_threads();
     let program = to_raw_value(&submission.program).map_err(Error::refused)?.into();
     Ok(Payload { program, lines: submission.lines, is_array: submission.array.is_some() })
 }

@@ -13,6 +13,7 @@ mod script;
 mod strict;
 mod survey;
 mod telemetry;
+mod topology;
 
 pub use check::{Checked, check};
 pub use find::{Found, find};

@@ -8,6 +8,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::card::{Card, Sensor};
+use super::topology;
 use crate::model::text::with_causes;
 use crate::model::visibility::DeviceNode;
 use crate::model::{Address, DeviceProcess, Reading};
@@ -25,6 +26,8 @@ struct NvmlCard {
     nvml: &'static Nvml,
     index: u32,
     instance: Option<u32>,
+    /// Asked for once, at the first reading.
+    groups: OnceLock<Vec<u32>>,
 }
 
 /// NVML is opened once, which can take seconds, and never closed, which could hang the caller.
@@ -49,7 +52,7 @@ pub fn list_cards() -> Result<Option<CardList>, String> {
             address: Address(address),
             uuid,
             node: minor.map(|minor| DeviceNode { minor, index: Some(index) }),
-            sensor: Arc::new(NvmlCard { nvml, index, instance }),
+            sensor: Arc::new(NvmlCard { nvml, index, instance, groups: OnceLock::new() }),
         };
         match device {
             Ok(device) if device.mig_mode().is_ok_and(|mode| mode.current == 1) => {
@@ -112,6 +115,7 @@ impl NvmlCard {
             temperature: known(card.temperature(TemperatureSensor::Gpu))?,
             power: known(card.power_usage())?.map(watts),
             power_limit: known(card.enforced_power_limit())?.map(watts),
+            groups: self.groups.get_or_init(|| topology::groups(self.nvml, self.index)).clone(),
             ..Reading::default()
         })
     }

@@ -96,7 +96,7 @@ struct Sampler {
     answers: Receiver<Reading>,
     /// A question from an earlier round has no answer yet.
     stuck: bool,
-    /// What doesn't go stale: the model, the UUID, the size of its memory and whether it is lost.
+    /// What doesn't go stale: the model, the UUID, the size of its memory, its groups and whether it is lost.
     known: Reading,
     /// The task of each process in the last reading. `None` for an outside process.
     owners: HashMap<u32, Option<String>>,
@@ -133,12 +133,15 @@ impl Sampler {
         let Some(mut reading) = self.answer(deadline) else { return self.known.clone() };
         self.known.model = reading.model.take().or(self.known.model.take());
         self.known.memory_total = reading.memory_total.or(self.known.memory_total);
+        if !reading.groups.is_empty() {
+            self.known.groups = std::mem::take(&mut reading.groups);
+        }
         self.known.lost = reading.lost.take();
         if let Some(processes) = &mut reading.processes {
             self.attribute(processes, owner);
         }
-        let Reading { model, uuid, memory_total, lost, .. } = self.known.clone();
-        Reading { model, uuid, memory_total, lost, ..reading }
+        let Reading { model, uuid, memory_total, groups, lost, .. } = self.known.clone();
+        Reading { model, uuid, memory_total, groups, lost, ..reading }
     }
 
     fn attribute(&mut self, processes: &mut Vec<DeviceProcess>, owner: &impl Fn(u32) -> Option<String>) {

@@ -20,6 +20,8 @@ pub struct Reading {
     #[serde(rename = "power")] pub power: Option<u32>,
     /// Watts.
     #[serde(rename = "power_limit")] pub power_limit: Option<u32>,
+    /// The groups of cards that it is in, closest first: NVLink island, PCIe switch, NUMA node. Empty if unknown.
+    #[serde(rename = "groups", default)] pub groups: Vec<u32>,
     /// Compute processes. A desktop's display server is not one.
     #[serde(rename = "processes")] pub processes: Option<Vec<DeviceProcess>>,
     /// The driver's words, when the device is lost.

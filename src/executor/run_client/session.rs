@@ -57,7 +57,8 @@ struct Session<'a> {
     group: i32,
 }
 
-pub fn serve(socket: UnixStream, home: &Home, submission: Submission, input: Input, group: i32) -> io::Result<()> {
+pub fn serve(socket: UnixStream, home: &Home, mut submission: Submission, input: Input, group: i32) -> io::Result<()> {
+    submission.set_threads();
     let program = submission.program.clone();
     let parent = Parent::find(home, &submission);
     let pid = std::os::unix::process::parent_id();

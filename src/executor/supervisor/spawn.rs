@@ -69,9 +69,21 @@ pub struct Prepared {
     changes: Changes,
 }
 
+/// Takes the program's variables, which win over `defaults`.
+fn environment(mut defaults: Vec<OsText>, program: &mut Program) -> Environment {
+    let threads = program.threads.map(|count| OsText::variable("OMP_NUM_THREADS", count.to_string()));
+    if program.inherited.iter().any(|variable| variable.name_and_value().is_some_and(|(name, _)| name == TASK)) {
+        // The submitter has the values that were chosen for its own task.
+        program.inherited.extend(threads);
+    } else {
+        defaults.extend(threads);
+    }
+    Environment::new(defaults.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)))
+}
+
 impl Prepared {
     pub fn attached(mut program: Program) -> Self {
-        let environment = Environment::new(program.inherited.drain(..).chain(program.env.drain(..)));
+        let environment = environment(Vec::new(), &mut program);
         let changes = Changes::signals_only(&program.attributes.take().unwrap_or_default());
         Self { text: None, program, environment, changes }
     }
@@ -98,8 +110,7 @@ impl Prepared {
                 variables.extend(own.map(|(name, value)| OsText::variable(name, value)));
             }
         }
-        let environment =
-            Environment::new(variables.into_iter().chain(program.inherited.drain(..)).chain(program.env.drain(..)));
+        let environment = environment(variables, &mut program);
         let changes = Changes::prepare(&program.attributes.take().unwrap_or_default(), order.state.is_some());
         Ok(Self { text: Some(order.launch.program.clone()), program, environment, changes })
     }
@@ -133,8 +144,8 @@ impl Prepared {
             let search = [environment.get("PATH"), Some(USUAL_PATH.as_ref())];
             let tee = search.into_iter().find_map(|path| locate("tee".as_ref(), path, directory).ok());
             let tee = tee.ok_or_else(|| unfit("--output needs `tee`, which is not found"))?;
-            tees =
-                tee::start(&tee, [output.as_deref(), error.as_deref().or(output.as_deref())], logs).map_err(unfit)?;
+            tees = tee::start(&tee, [output.as_deref(), error.as_deref().or(output.as_deref())], logs, changes)
+                .map_err(unfit)?;
         }
 
         let execute = |file: &Path, script: Option<&Path>| {

@@ -17,3 +17,4 @@ mod state;
 mod steering;
 mod stopping;
 mod tasks;
+mod variables;

@@ -101,3 +101,14 @@ fn a_declared_size_and_model_stand_in_where_the_driver_gives_none() {
     Machine::bare(&declared.replace("7,0", "0,1,2")).sh("check").fails(2, "has 2 values");
     Machine::bare(&declared.replace("40G", "big")).sh("check").fails(2, "is not a size");
 }
+
+#[test]
+fn cards_are_grouped_by_how_close_the_driver_shows_them_to_be() {
+    // 0 and 1 share a switch, and 2 their NUMA node. NVLinks lead from 1 by way of 3 to 2.
+    let levels = "0.level.1 10\n0.level.2 40\n1.level.2 40\n0.level.3 50\n1.level.3 50\n2.level.3 50\n";
+    let machine = Machine::new("", &format!("{}{levels}1.nvlink.3\n2.nvlink.3\n", cards(4)));
+    machine.sh("core start").ok();
+    let all = machine.deck.until("readings", |all| gpu(all, 3)["device"]["groups"][0].is_number());
+    let groups = [0, 1, 2, 3].map(|card| gpu(&all, card)["device"]["groups"].clone());
+    assert_eq!(json!(groups), json!([[0, 0, 0], [1, 0, 0], [1, 2, 0], [1, 3, 3]]));
+}

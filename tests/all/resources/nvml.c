@@ -8,6 +8,7 @@
  *   C.hang            readings of C block                C.mig           C is in MIG mode; instance I has keys C.I.*
  *   C.uuid, C.name    text                               C.utilisation, C.temperature, C.power, C.limit, C.minor   numbers
  *   C.memory USED TOTAL                                  C.processes PID BYTES PID BYTES ...
+ *   C.level.D LEVEL   the common ancestor of cards C and D   C.nvlink.D      an NVLink joins them; both for C < D
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -120,6 +121,26 @@ int nvmlDeviceGetEnforcedPowerLimit(Device device, unsigned *milliwatts) { retur
 
 int nvmlDeviceGetTemperature(Device device, int sensor, unsigned *degrees) {
     return sensor == 0 ? number(device, "temperature", degrees) : INVALID_ARGUMENT;
+}
+
+static int between(Device one, Device other, const char *name, char *value) {
+    char key[32];
+    snprintf(key, sizeof key, "%s.%d", name, (int)((uintptr_t)(one < other ? other : one) / 256) - 1);
+    return query(one < other ? one : other, key, value);
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Device one, Device other, unsigned *level) {
+    char value[LINE];
+    int code = between(one, other, "level", value);
+    if (code == SUCCESS) *level = (unsigned)atoi(value);
+    return code;
+}
+
+int nvmlDeviceGetP2PStatus(Device one, Device other, unsigned capability, unsigned *status) {
+    enum { NVLINK = 2, STATUS_OK = 0, STATUS_NOT_SUPPORTED = 5 };
+    char value[LINE];
+    *status = capability == NVLINK && between(one, other, "nvlink", value) == SUCCESS ? STATUS_OK : STATUS_NOT_SUPPORTED;
+    return SUCCESS;
 }
 
 int nvmlDeviceGetUtilizationRates(Device device, Utilization *rates) {
