@@ -61,6 +61,8 @@ impl Owner {
                 self.shutdown.get_or_insert(why);
                 self.take()
             }
+            // An executor that shuts down also stops each task, and such an end is no cancellation.
+            Some(ToSupervisor::Stop) if self.shutdown.is_some() => self.take(),
             other => Ok(other),
         }
     }

@@ -201,6 +201,8 @@ impl<'a> Task<'a> {
             (code, _) if code == 128 + libc::SIGTERM => {
                 Some(at + if self.was_sent_term { SHUTDOWN_LAG } else { LONG_SHUTDOWN_LAG })
             }
+            // The end of a login, or of a stopped process group's last parent, comes as SIGHUP.
+            (code, _) if code == 128 + libc::SIGHUP => Some(at + SHUTDOWN_LAG),
             (_, Seen::Handler) | (1.., Seen::Children) => Some(at + SHUTDOWN_LAG),
             _ => None,
         }

@@ -121,10 +121,14 @@ impl Soak {
             Part::Supervisor => "supervisor",
         };
         let all = procfs::process::all_processes().unwrap().flatten();
-        all.filter(|process| process.exe().is_ok_and(|exe| exe == self.binary))
+        let found: Vec<(ProcessId, i32)> = all
+            .filter(|process| process.exe().is_ok_and(|exe| exe == self.binary))
             .filter(|process| process.cmdline().is_ok_and(|args| args.iter().any(|arg| arg == word)))
-            .filter_map(|process| Some(process::identify(process.pid)?.0))
-            .collect()
+            .filter_map(|process| process::identify(process.pid))
+            .collect();
+        // A child looks like its parent until it has started its own program.
+        let is_child = |parent: i32| found.iter().any(|(other, _)| other.pid == parent);
+        found.iter().filter(|(_, parent)| !is_child(*parent)).map(|(process, _)| process.clone()).collect()
     }
 
     fn signal(&mut self, part: Part, signal: Signal) {

@@ -122,3 +122,19 @@ fn a_remote_executor_keeps_a_result_past_its_orphan_timeout() {
     assert_eq!(deck.reaches("1.0", "succeeded")["attempts"], 1);
     assert_eq!(deck.sh("logs 1").ok(), "answer");
 }
+
+#[test]
+fn a_task_that_its_executors_shutdown_stopped_is_not_cancelled_when_only_the_journal_tells_of_it() {
+    let deck = Deck::started(1, "");
+    deck.submit("", &once(""));
+    let supervisor = deck.pids("supervisor", 1)[0];
+    let executor = deck.snapshot()["executors"][0]["pid"].as_i64().unwrap() as i32;
+    // The supervisor then reads the shutdown and the order to stop together, and the executor never hears of the end.
+    signal(supervisor, Signal::STOP);
+    signal(executor, Signal::TERM);
+    deck.until("the shutdown", |all| all["executors"][0]["state"] != "running");
+    signal(executor, Signal::KILL);
+    // The kernel may have continued the supervisor already, and it may have exited.
+    let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(supervisor).unwrap(), Signal::CONT);
+    deck.sh("wait 1").ok();
+}
