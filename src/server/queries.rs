@@ -107,6 +107,8 @@ impl Queries {
         if query.ids.is_empty() && self.is_shared {
             let (name, owner) = (principal.name().map(String::from), self.owner.clone());
             let own = self.handle.ask(move |driver| {
+                // A job's `--on-end` command is queued when its end is stored.
+                catch_up(driver)?;
                 let jobs = driver.core().scheduler().jobs().iter().map(|job| job.record());
                 let own = jobs.filter(|job| job.ended_at.is_none() && Some(job.user_name(&owner)) == name.as_deref());
                 Ok(own.map(|job| job.id.into()).collect())

@@ -177,8 +177,15 @@ fn every_command_is_open_to_just_those_it_should_be() {
     let table = [
         (json!({"submit": {"program": {"args": ["true"]}}}), SUBMITTERS),
         (json!({"prioritise": {"id": "1.0", "priority": 5}}), OWNERS),
+        (json!({"update": {"id": "1", "changes": {"name": "renamed"}}}), OWNERS),
+        (json!({"hold": {"ids": ["1"]}}), OWNERS),
+        (json!({"release": {"ids": ["1"]}}), OWNERS),
+        (json!({"rerun": {"id": "1"}}), "owner owner-token"),
         (json!({"retry": {"ids": ["1"]}}), OWNERS),
         (json!({"cancel": {"ids": ["1"]}}), OWNERS),
+        (json!({"disable_gpu": {"address": "0"}}), ADMINS),
+        (json!({"enable_gpu": {"address": "0"}}), ADMINS),
+        (json!("reload"), ADMINS),
         (json!({"pause": {"paused": false}}), ADMINS),
         (json!({"request": {"count": 1, "gpus": null}}), ADMINS),
         (json!({"target": {"count": 0}}), ADMINS),
@@ -211,7 +218,11 @@ fn every_command_is_open_to_just_those_it_should_be() {
         for caller in callers.iter().filter(|caller| is_among(caller, allowed)) {
             let core = procfs::process::Process::new(lab.root.core_pid()).unwrap();
             let (code, text) = caller.ask("/v1/commands", Some(command));
-            assert!([200, 400, 404].contains(&code), "{} sent {command}: {text}", caller.name);
+            assert!(
+                [200, 400, 404].contains(&code) && !text.contains("not understood"),
+                "{} sent {command}: {text}",
+                caller.name
+            );
             if ["leave", "stop"].contains(&&*name(command)) {
                 eventually("the core's end", || (!crate::harness::is_alive(core.pid)).then_some(()));
                 lab.root.sh("core start").ok();
