@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::supervisor::journal::Journal;
+use super::supervisor::journal::{Journal, lacks_room};
 use super::supervisor::{FromSupervisor, Mode, Order, ToSupervisor};
 use crate::channel::{self, Outbox};
 use crate::link::{Cause, End, Launch, Step, Terms};
@@ -48,6 +49,8 @@ pub struct Supervisors {
     /// Known from the first welcome on.
     settings: Option<Settings>,
     journal: Option<Journal>,
+    /// Where the journal goes, until it has been made.
+    unmade_journal: Option<PathBuf>,
     /// A task has come from a shared core.
     is_shared: bool,
 }
@@ -67,16 +70,29 @@ impl Supervisors {
             events: unbounded_channel(),
             settings: None,
             journal: None,
+            unmade_journal: None,
             is_shared: false,
         })
     }
 
-    /// A journal is begun at the first welcome or never, so that no run is missing from it.
-    pub fn configure(&mut self, settings: Settings, journal: Option<std::path::PathBuf>) {
-        if let (None, Some(path)) = (self.settings.replace(settings), journal) {
-            self.journal =
-                Journal::create(path).inspect_err(|error| tracing::warn!("cannot keep a journal: {error}")).ok();
+    pub fn configure(&mut self, settings: Settings, journal: Option<PathBuf>) {
+        if self.settings.replace(settings).is_none() {
+            self.unmade_journal = journal;
+            // With no room now, it is tried again before the first start.
+            let _ = self.make_journal();
         }
+    }
+
+    /// A journal is begun before the first start or never, so that no run is missing from it. Fails for want of room.
+    fn make_journal(&mut self) -> io::Result<()> {
+        match self.unmade_journal.clone().map(Journal::create) {
+            Some(Ok(journal)) => self.journal = Some(journal),
+            Some(Err(error)) if lacks_room(&error) => return Err(error),
+            Some(Err(error)) => tracing::warn!("cannot keep a journal: {error}"),
+            None => {}
+        }
+        self.unmade_journal = None;
+        Ok(())
     }
 
     /// The run's result is stored, or it never started.
@@ -105,6 +121,7 @@ impl Supervisors {
     }
 
     pub fn start(&mut self, launch: Launch) -> io::Result<()> {
+        self.make_journal()?;
         let Settings { terms, mode, state } = self.settings.clone().ok_or(io::ErrorKind::NotConnected)?;
         if launch.user.is_some() && !std::mem::replace(&mut self.is_shared, true) {
             process::protect_from_oom_killer();

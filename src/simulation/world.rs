@@ -292,7 +292,11 @@ impl World {
         };
         let (mut halted, mut retried, mut killed) = (Vec::new(), Vec::new(), Vec::<ExecutorId>::new());
         match &command {
-            Command::Cancel { ids } => halted.extend(named(ids).into_iter().filter(|&task| !state(task).has_ended())),
+            Command::Cancel { ids } => {
+                // A task that a failed dependency has cancelled is cancelled for good.
+                let is_affected = |&task: &TaskId| !state(task).has_ended() || state(task) == TaskState::Cancelled;
+                halted.extend(named(ids).into_iter().filter(is_affected));
+            }
             Command::Retry { ids } => {
                 retried.extend(
                     named(ids)

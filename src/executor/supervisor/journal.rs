@@ -30,6 +30,10 @@ pub fn path(result_spool: &Path) -> PathBuf {
     result_spool.with_extension("journal")
 }
 
+pub fn lacks_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 fn boot() -> String {
     procfs::sys::kernel::random::boot_id().unwrap_or_default()
 }
@@ -122,9 +126,7 @@ impl JournalWriter {
         let spare = if matches!(step, Step::Started(_)) { ROOM_FOR_THE_END } else { 0 };
         let opened = self.0.take().map_or_else(|| File::options().write(true).open(&slot.path), Ok);
         match opened.and_then(|file| write_slot(self.0.insert(file), slot.number, step, spare)) {
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                Err(format!("there is no room to record it: {error}"))
-            }
+            Err(error) if lacks_room(&error) => Err(format!("there is no room to record it: {error}")),
             _ => Ok(()),
         }
     }

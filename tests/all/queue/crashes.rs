@@ -145,7 +145,7 @@ fn an_executor_that_cannot_leave_its_results_on_disk_stays_for_the_next_core() {
     deck.submit("", &format!("echo $$ >> pid; {}", gate("go")));
     let task = deck.pids("pid", 1)[0];
     deck.crash();
-    std::fs::remove_dir(deck.home.join("results")).unwrap();
+    std::fs::remove_dir_all(deck.home.join("results")).unwrap();
     deck.write("go", "");
     eventually("the task's end", || (!is_alive(task)).then_some(()));
     // Nothing shows that it has decided to stay, so it is given ample time to go.

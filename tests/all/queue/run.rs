@@ -184,7 +184,7 @@ fn a_result_that_can_be_neither_reported_nor_spooled_is_kept_after_the_run_retur
     let run = deck.command(["run", "sh", "-c", &script]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     deck.pids("pid", 1);
     deck.crash();
-    std::fs::remove_dir(deck.home.join("results")).unwrap();
+    std::fs::remove_dir_all(deck.home.join("results")).unwrap();
     deck.write("go", "");
     assert_eq!(Ran::from(run.wait_with_output().unwrap()).ok(), "answer");
     deck.sh("core start").ok();
