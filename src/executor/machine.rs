@@ -11,6 +11,8 @@ use crate::model::{Error, ErrorKind, ExecutorId, Needs, Run, TaskId, Time};
 
 /// How long an executor keeps trying to reach its core for the first time.
 pub const FIRST_CONTACT: Duration = Duration::from_secs(120);
+/// How long a remote executor waits for its first welcome on one link. That welcome tells it the core's own timeout.
+const FIRST_WELCOME: Duration = Duration::from_secs(30);
 /// While prefetched tasks keep the GPUs busy, reports wait this long, so that the core's work doesn't compete with
 /// the task that is starting.
 const REPORT_DELAY: Duration = Duration::from_millis(3);
@@ -245,7 +247,10 @@ impl Machine {
 
     /// When a remote executor gives up on a silent link. A local link that is open has a core at its other end.
     fn hang_up_at(&self) -> Option<Time> {
-        let timeout = self.registration.filter(|_| self.location == Location::Remote)?.heartbeat_timeout;
+        if self.location == Location::Local {
+            return None;
+        }
+        let timeout = self.registration.map_or(FIRST_WELCOME, |registration| registration.heartbeat_timeout);
         match self.link {
             Link::Greeted { at } => Some(at + timeout),
             Link::Registered { .. } => Some(self.heard + timeout),

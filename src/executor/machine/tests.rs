@@ -29,6 +29,11 @@ fn launch(index: u32) -> Launch {
     }
 }
 
+fn connected() -> Input {
+    let hello = r#"{"nonce": "", "host": "", "pid": 1, "running": [], "results": []}"#;
+    Input::Connected(serde_json::from_str::<Box<Hello>>(hello).unwrap())
+}
+
 fn ended(index: u32, code: i32, cause: Cause) -> Input {
     Input::Ended(End { run: launch(index).run, lasted_ms: 0, code, cause, log_error: None })
 }
@@ -41,7 +46,6 @@ impl Rig {
     /// A registered executor that runs task 0.
     fn new(location: Location) -> Self {
         let mut rig = Self { machine: Machine::new(location, Time(0)), now: Time(0) };
-        let hello = r#"{"nonce": "", "host": "", "pid": 1, "running": [], "results": []}"#;
         let executor = "1".parse().unwrap();
         let welcome = Welcome {
             terms: Terms { executor, holder: String::new(), kill_grace: SECOND, visibility: Default::default() },
@@ -51,7 +55,7 @@ impl Rig {
             shipped: Vec::new(),
         };
         rig.handle(Input::Tick);
-        rig.handle(Input::Connected(serde_json::from_str::<Box<Hello>>(hello).unwrap()));
+        rig.handle(connected());
         rig.handle(Input::Core(ToExecutor::Welcome(welcome.into())));
         rig.handle(Input::Core(ToExecutor::Start(launch(0))));
         rig
@@ -113,6 +117,14 @@ fn every_executor_beats_and_only_a_remote_one_hangs_up_on_a_silent_core() {
         assert!(outputs.iter().any(|output| matches!(output, Output::Send(FromExecutor::Beat))));
         assert_eq!(outputs.iter().any(|output| matches!(output, Output::Disconnect)), location == Location::Remote);
     }
+}
+
+#[test]
+fn a_remote_executor_that_is_never_welcomed_hangs_up_and_tries_again() {
+    let mut rig = Rig { machine: Machine::new(Location::Remote, Time(0)), now: Time(0) };
+    rig.handle(Input::Tick);
+    rig.handle(connected());
+    assert!(matches!(rig.wait()[..], [Output::Disconnect, Output::Connect, ..]));
 }
 
 #[test]
