@@ -7,9 +7,6 @@ use syn::{Item, ItemMod, ItemUse, UseTree};
 
 use super::source::{SourceFile, files, has_attribute};
 
-/// The modules whose files may still import each other in circles.
-const MAY_HAVE_CIRCLES: &[&str] = &["executor"];
-
 /// Each top-level module's code, without comments.
 fn modules() -> BTreeMap<String, String> {
     let mut modules = BTreeMap::<String, String>::new();
@@ -158,7 +155,6 @@ fn circles(parent: &SourceFile, files: &[SourceFile]) -> BTreeMap<String, BTreeS
 #[test]
 fn sibling_files_import_each_other_in_no_circle() {
     let mut files = files();
-    files.retain(|file| !MAY_HAVE_CIRCLES.contains(&file.module[0].as_str()));
     files.retain(|file| !file.module.iter().any(|part| part == "tests"));
     let mut found: Vec<_> = files.iter().map(|parent| (&parent.module, circles(parent, &files))).collect();
     found.retain(|(_, circles)| !circles.is_empty());
