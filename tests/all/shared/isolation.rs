@@ -75,11 +75,13 @@ fn the_process_of_a_task_or_a_run_is_no_outsider() {
 #[ignore = "needs root"]
 fn a_task_or_a_run_over_its_memory_is_killed_and_leaves_no_cgroup() {
     let lab = Lab::started(1, "");
-    let words = "out of memory: killed at its limit of 32M, with a peak of 32M";
-    let script = format!("cat /proc/self/cgroup >> cgroups; {}", holding(100));
-    lab.ada.submit("--mem 32M", &script);
+    // The kernel kills the largest process, and counts its mapped code. A `run`'s supervisor is under the limit too, so
+    // the limit must be well above the size of a debug build.
+    let words = "out of memory: killed at its limit of 128M, with a peak of 128M";
+    let script = format!("cat /proc/self/cgroup >> cgroups; {}", holding(400));
+    lab.ada.submit("--mem 128M", &script);
     assert!(lab.root.reaches("1.0", "failed")["reason"].to_string().contains(words));
-    Ran::from(lab.ada.command("run --mem 32M sh -c").arg(&script).output().unwrap()).fails(137, words);
+    Ran::from(lab.ada.command("run --mem 128M sh -c").arg(&script).output().unwrap()).fails(137, words);
     let seen = lab.root.read("ada/cgroups");
     let names: Vec<&str> = seen.split(['/', '\n']).filter(|name| name.contains(".memory.")).collect();
     assert_eq!(names.len(), 2, "{seen}");
