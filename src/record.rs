@@ -46,6 +46,16 @@ pub struct Meta {
     /// The executors that may have started tasks that the store shows as pending. In format 1, every local one.
     #[serde(rename = "ahead_of_store", default)] pub ahead_of_store: Option<BTreeSet<ExecutorId>>,
     #[serde(rename = "disabled_gpus", default)] pub disabled_gpus: Vec<DisabledGpu>,
+    /// By uid.
+    #[serde(rename = "past_use", default)] pub past_use: BTreeMap<u32, PastUse>,
+}
+
+/// What fair share remembers of a user's ended tasks, as it stood at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct PastUse {
+    #[serde(rename = "gpu_seconds")] pub gpu_seconds: f64,
+    #[serde(rename = "at")] pub at: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

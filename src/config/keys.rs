@@ -6,7 +6,7 @@ use super::Kind;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Key {
-    /// `NAME` stands for one resource's name. A final `*` stands for any further text, dots included.
+    /// `NAME` stands for one resource's or user's name. A final `*` stands for any further text, dots included.
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<&'static str>,
@@ -26,6 +26,11 @@ impl Key {
         Self { name, kind, default: None, example, about }
     }
 
+    /// Its `NAME` is an account's.
+    pub(super) fn is_per_user(&self) -> bool {
+        self.name.starts_with("user.")
+    }
+
     pub fn all() -> impl Iterator<Item = &'static Self> {
         KEYS.iter().chain(cluster::KEYS)
     }
@@ -39,7 +44,7 @@ impl Key {
         let found = match (self.name.strip_suffix('*'), self.name.split_once("NAME")) {
             (Some(before), _) => key.strip_prefix(before),
             (None, Some((before, after))) => {
-                key.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.contains('.'))
+                key.strip_prefix(before)?.strip_suffix(after).filter(|name| self.is_per_user() || !name.contains('.'))
             }
             (None, None) => None,
         };
@@ -53,6 +58,11 @@ pub(super) const ALIAS: (&str, &str) = ("mesos.gpus.max", "resource.gpu.max");
 fn ratio(text: &str) -> Result<String, String> {
     (text.parse::<f64>().ok().filter(|&ratio| ratio > 0.0 && ratio <= 1.0).map(|ratio| ratio.to_string()))
         .ok_or_else(|| format!("{text:?} is not a number above 0 and at most 1"))
+}
+
+fn weight(text: &str) -> Result<String, String> {
+    (text.parse::<f64>().ok().filter(|weight| (0.001..=1000.0).contains(weight)).map(|weight| weight.to_string()))
+        .ok_or_else(|| format!("{text:?} is not a number from 0.001 to 1000"))
 }
 
 fn card_size(text: &str) -> Result<String, String> {
@@ -130,6 +140,13 @@ const KEYS: &[Key] = &[
     Key::new("core.shared", Kind::Flag, "false", "One core, started by root, for every user of the host."),
     Key::unset("core.users", Kind::Words, "ada @lab", "Who may submit to a shared core: names and `@groups`. Unset: every account."),
     Key::unset("core.admins", Kind::Words, "@sudo", "Who besides root may see and steer everything on a shared core: names and `@groups`."),
+    Key::new("queue.order", Kind::Choice(&["age", "short"]), "age", "Among one user's jobs of one priority: the oldest first, or small and short ones first."),
+    Key::new("fairShare.halfLife", Kind::Span(1000), "7d", "How fast a user's past use of GPUs is forgotten."),
+    Key::unset("users.maxGpus", COUNT, "4", "The most GPUs that one user's tasks hold at once."),
+    Key::unset("users.maxTime", Kind::Span(1000), "2d", "The longest time limit that a task may have, and that of a task that names none."),
+    Key::unset("user.NAME.maxGpus", COUNT, "8", "`users.maxGpus` for one user."),
+    Key::unset("user.NAME.maxTime", Kind::Span(1000), "7d", "`users.maxTime` for one user."),
+    Key::unset("user.NAME.weight", Kind::Checked(weight), "2", "One user's part of the GPUs when others wait too. Unset: 1."),
     Key::unset("core.listen", Kind::Checked(host_and_port), "0.0.0.0:7411", "Where the core listens for other hosts. Unset: nowhere, unless the manager needs it."),
     Key::unset("core.advertise", Kind::Checked(host), "login1", "The host name by which executors reach the core. Unset: this host's own."),
     Key::new("retention.age", Kind::Span(1), "30d", "How long ended jobs and their logs are kept."),

@@ -5,6 +5,7 @@ mod home;
 mod keys;
 mod kind;
 mod lock;
+mod policy;
 mod quantity;
 mod reference;
 mod resources;
@@ -34,7 +35,7 @@ pub use values::Values;
 
 use crate::api::SettingView;
 use crate::model::check::Findings;
-use crate::model::{Dynamic, Error};
+use crate::model::{Dynamic, Error, QueuePolicy};
 use sources::{Entry, Written};
 use values::DEFAULT;
 
@@ -94,6 +95,7 @@ pub struct Config {
     pub dynamic: Option<Dynamic>,
     pub kill_grace: Duration,
     pub max_losses: u32,
+    pub policy: QueuePolicy,
     /// `None` for a private core.
     pub sharing: Option<Sharing>,
     pub listen: Option<String>,
@@ -153,6 +155,7 @@ impl Config {
             dynamic: values.or_default::<bool>("dynamicAllocation.enabled").then(|| dynamic(&values, findings)),
             kill_grace: span("task.killGrace"),
             max_losses: values.or_default("task.maxLosses"),
+            policy: policy::read(&values),
             sharing: Sharing::read(&values, manager == ManagerKind::Local, findings),
             listen: values.get("core.listen"),
             advertise: values.get("core.advertise"),

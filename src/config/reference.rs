@@ -6,7 +6,7 @@ use crate::model::GPU;
 /// A `config.toml` that has every key, commented out.
 pub fn sample() -> String {
     let entry = |key: &Key| {
-        let name = key.name.replace("NAME", GPU).replace('*', "name");
+        let name = key.name.replace("NAME", if key.is_per_user() { "ada" } else { GPU }).replace('*', "name");
         let bare = key.example.parse::<f64>().is_ok() || key.example.parse::<bool>().is_ok();
         let value = if bare { key.example.into() } else { toml::Value::from(key.example).to_string() };
         let default = if key.default.is_some() { " This is the default." } else { "" };

@@ -28,7 +28,7 @@ impl Values {
                 findings.problems.extend(spelling::unknown(entry));
                 continue;
             };
-            let resource = known.wildcard(&key).filter(|_| known.name.contains("NAME"));
+            let resource = known.wildcard(&key).filter(|_| known.name.contains("NAME") && !known.is_per_user());
             let named = resource.map_or(Ok(()), spelling::resource_name);
             match named.and_then(|()| known.kind.normalise(&entry.value, entry.folder.as_deref())) {
                 Ok(Some(value)) => {

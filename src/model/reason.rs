@@ -19,6 +19,8 @@ pub enum ReasonCode {
     #[serde(rename = "held")] Held,
     /// As many of its job's tasks run as may at once.
     #[serde(rename = "max-concurrent")] MaxConcurrent,
+    /// Its user is at a limit.
+    #[serde(rename = "user-limit")] UserLimit,
     #[serde(rename = "starting")] Starting,
     /// Its `gpudeck run` is out of contact.
     #[serde(rename = "client-away")] ClientAway,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::cluster::{Cluster, RunningTask};
+use super::cluster::{AT_ONCE, Cluster, RunningTask};
 use super::context::{Context, Effect};
 use super::jobs::Jobs;
 use super::reason::Reason;
@@ -184,6 +184,13 @@ impl Attempts<'_> {
             Cause::Stopped => (TaskState::Cancelled, Some(Reason::Cancelled)),
             Cause::Abandoned(why) => (TaskState::Lost, Some(Reason::ExecutorLost(running.assignment.executor, why))),
         };
+        let is_own_end = matches!(end.cause, Cause::Exit | Cause::Signal(_)) && running.assignment.stopping.is_none();
+        let Assignment { executor, run, .. } = running.assignment.clone();
+        if state == TaskState::Succeeded {
+            self.cluster.note_success(executor, &run);
+        } else if is_own_end && Duration::from_millis(end.lasted_ms) < AT_ONCE {
+            self.cluster.note_failure(executor, &run, self.context);
+        }
         if let Some(error) = &end.log_error {
             self.context.log(Severity::Warning, format!("the log of task {} is incomplete: {error}", end.run.task));
         }

@@ -91,10 +91,11 @@ impl Scheduler {
         let Saved { meta, jobs, assignments, executors, events } = saved;
         let (departed, executors): (Vec<_>, Vec<_>) =
             executors.into_iter().partition(|record| record.phase == Phase::Gone);
+        let policy = Policy::new(settings.policy.clone(), &meta);
         let mut scheduler = Self {
-            jobs: Jobs::new(policy::ORDERS[0].1, &meta),
+            jobs: Jobs::new(policy.rank(), &meta),
             cluster: Cluster::new(departed, &meta),
-            policy: Policy::new(meta.paused),
+            policy,
             provision: Provision::new(&meta),
             context: Context::new(settings, now, events),
             plan: Plan::default(),
@@ -278,6 +279,8 @@ impl Scheduler {
 
     /// `settings` must shape executors as the present ones do.
     pub fn reload(&mut self, settings: Settings) {
+        self.policy.set_terms(settings.policy.clone());
+        self.jobs.set_rank(self.policy.rank());
         self.context.set_settings(settings);
     }
 
@@ -379,10 +382,19 @@ impl Scheduler {
         self.context.take_alarm();
         self.cluster.lift_throttles(&mut self.context);
         self.retire();
+        self.cluster.end_exclusions(&mut self.context);
+        for (uid, gpu_seconds) in self.jobs.take_uncharged() {
+            self.policy.charge(uid, gpu_seconds, self.context.now());
+        }
         self.cluster.mark_overdue(&mut self.context);
         self.jobs.set_awaited(self.cluster.prefetch().awaited());
         self.start_tasks();
-        self.provision.follow_backlog(self.jobs.queue(), self.policy.is_paused(), &mut self.cluster, &mut self.context);
+        self.provision.follow_backlog(
+            self.jobs.queues(),
+            self.policy.is_paused(),
+            &mut self.cluster,
+            &mut self.context,
+        );
         self.retire();
         self.provision.grow(&mut self.cluster, &mut self.context);
         let (wanted, now) = (placement::prefetch(self.state()), self.context.now());
@@ -422,7 +434,7 @@ impl Scheduler {
     pub fn changes(&self) -> Changes {
         let mut changes =
             Changes { events: self.context.latest_events(self.context.unstored_events()), ..Changes::default() };
-        changes.meta.paused = self.policy.is_paused();
+        self.policy.export(&mut changes.meta);
         self.jobs.export(&mut changes);
         self.provision.export(&mut changes, &self.context);
         self.cluster.export(&mut changes, self.context.now());

@@ -35,6 +35,11 @@ pub enum GpuProblem {
     Leased(String),
     #[error("it is disabled{}", .0.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default())]
     Disabled(Option<String>),
+    #[error(
+        "it is {} until {}: {} of job {job} failed at once on it while others did not",
+        if *set_aside { "set aside" } else { "backed off" }, until.utc().format("%T UTC"), plural(failures, "task")
+    )]
+    Failing { job: JobId, failures: u32, until: Time, set_aside: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -53,6 +58,12 @@ pub enum Reason {
     TooManyFailures { job: JobId, failed: u64 },
     #[error("its job runs at most {} at once", plural(.0, "task"))]
     MaxConcurrent(u32),
+    #[error("its user's tasks need a time limit of at most {} (maxTime)", brief(*.0))]
+    UserTime(Duration),
+    #[error("needs {}; its user may hold {most} at once (maxGpus), and holds {held}", counted(needed, GPU))]
+    UserGpus { most: u32, held: f64, needed: Amount },
+    #[error("executor {0} gets no tasks: {1}")]
+    ExecutorFailing(ExecutorId, GpuProblem),
     #[error("the queue is paused")]
     Paused,
     #[error("the core is stopping")]
@@ -192,6 +203,8 @@ impl Reason {
             ClientAway => ReasonCode::ClientAway,
             Held(_) | TooManyFailures { .. } => ReasonCode::Held,
             MaxConcurrent(_) => ReasonCode::MaxConcurrent,
+            UserTime(_) | UserGpus { .. } => ReasonCode::UserLimit,
+            ExecutorFailing(..) => ReasonCode::NoExecutor,
             Paused => ReasonCode::Paused,
             CoreStopping | CoreStopped => ReasonCode::CoreStopped,
             AboutToStart => ReasonCode::Starting,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::reason::Reason;
-use crate::model::{Cores, Dynamic, GPU, Needs, Resources, Shape};
+use crate::model::{Cores, Dynamic, GPU, Needs, QueuePolicy, Resources, Shape};
 use crate::record::ExecutorOrigin;
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,7 @@ pub struct Settings {
     pub dynamic: Option<Dynamic>,
     /// How long the manager lets an executor live.
     pub lifetime: Option<Duration>,
+    pub policy: QueuePolicy,
     pub max_losses: u32,
     pub kill_grace: Duration,
     pub heartbeat_timeout: Duration,

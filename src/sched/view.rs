@@ -65,7 +65,7 @@ impl<'a> View<'a> {
     }
 
     pub fn snapshot(&mut self, selection: &Selection) -> LiveView {
-        let (State { jobs, cluster, policy, provision, context }, most) = (self.state, selection.limit + 1);
+        let (State { jobs, cluster, provision, context, .. }, most) = (self.state, selection.limit + 1);
         let mut snapshot = Snapshot::new(context.now(), self.summary());
         let is_chosen =
             |id: ExecutorId| selection.executor.is_none() || selection.wants_executor(Some(&id.to_string()));
@@ -90,13 +90,13 @@ impl<'a> View<'a> {
         let mut only_running: Vec<&Job> =
             cluster.tasks(..).filter_map(job_of).filter(|job| job.next_task().is_none()).collect();
         only_running.dedup_by_key(|job| job.id());
-        let unfinished = policy.waiting(jobs).filter(is_wanted).chain(only_running);
+        let unfinished = self.state.waiting().filter(is_wanted).chain(only_running);
         let in_state = unfinished.filter(|job| selection.state.is_none_or(|state| job.record().counts.get(state) > 0));
         snapshot.jobs = in_state.take(most).map(|job| self.job(job)).collect();
 
         let mut room = (most - snapshot.tasks.len()).min(selection.per_state.map_or(most, |each| each + 1));
         let mut backlog = Vec::new();
-        for job in policy.waiting(jobs).filter(is_wanted) {
+        for job in self.state.waiting().filter(is_wanted) {
             if room == 0 || !selection.wants_state(TaskState::Pending) || selection.executor.is_some() {
                 break;
             }

@@ -13,7 +13,11 @@ use crate::sched;
 /// The store's note with the last core's `fingerprint`.
 pub const FINGERPRINT: &str = "settings";
 /// The keys that start with these can change. The others shape executors, listeners or threads.
-const RELOADED: [&str; 10] = [
+const RELOADED: &[&str] = &[
+    "queue.",
+    "fairShare.",
+    "users.",
+    "user.",
     "task.",
     "retention.",
     "request.",
@@ -87,6 +91,7 @@ pub fn scheduler_settings(config: &Config, survey: &Survey, lifetime: Option<Dur
         caps: config.caps.clone(),
         dynamic: config.dynamic,
         lifetime,
+        policy: config.policy.clone(),
         max_losses: config.max_losses,
         kill_grace: config.kill_grace,
         heartbeat_timeout: config.heartbeat_timeout,

@@ -37,14 +37,26 @@ pub fn check_start(scheduler: &Scheduler, assignment: &Assignment) {
     let (task, on) = (assignment.run.task, assignment.executor);
     let job = scheduler.jobs().get(task.job).unwrap();
     let earlier: Vec<&Job> = ready(scheduler).into_iter().take_while(|other| place(other) < place(job)).collect();
-    for other in earlier.iter().filter(|other| fits_within(&other.class().needs, &job.class().needs)) {
+    // A task that ends before some running task must may be backfill, which only a task as short could have been.
+    let last_deadline = scheduler
+        .cluster()
+        .tasks(..)
+        .filter(|other| other.assignment.run.task != task)
+        .filter_map(|other| other.deadline())
+        .max();
+    let backfill = job.class().time_limit.filter(|&limit| Some(scheduler.now() + limit) <= last_deadline);
+    let is_as_short =
+        |other: &Job| backfill.is_none_or(|limit| other.class().time_limit.is_some_and(|own| own <= limit));
+    for other in
+        earlier.iter().filter(|other| fits_within(&other.class().needs, &job.class().needs) && is_as_short(other))
+    {
         let could_have = candidates(scheduler, other).any(|executor| executor.id() == on);
         assert!(!could_have, "order: task {task} starts before job {}, which would have fitted there", other.id());
     }
     let taken = assignment.run.addresses.get(GPU).map_or(0, Vec::len);
     let left = |executor: &Executor| executor.usable(GPU).count() - if executor.id() == on { taken } else { 0 };
     let needs_gpus = |other: &&&Job| !other.class().needs.gpus().is_zero();
-    if let Some(first) = earlier.iter().find(needs_gpus) {
+    if let Some(first) = earlier.iter().find(needs_gpus).filter(|_| backfill.is_none()) {
         let needed = first.class().needs.gpus().devices() as usize;
         let suitable: Vec<&Executor> =
             candidates(scheduler, first).filter(|one| one.usable(GPU).count() >= needed).collect();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::devices::{Device, Devices};
+use super::health::Health;
 use crate::model::{Address, Cores, ExecutorId, GPU, Pool, Reading, Share, TaskId, Time};
 use crate::record::{Assignment, ExecutorOrigin, ExecutorRecord, Leaving, Stop};
 use crate::sched::class::SchedulingClass;
@@ -59,6 +60,13 @@ pub struct RunningTask {
     pub with_client: bool,
 }
 
+impl RunningTask {
+    /// When its time limit ends it.
+    pub fn deadline(&self) -> Option<Time> {
+        self.class.time_limit.map(|limit| self.assignment.run.started + limit)
+    }
+}
+
 #[derive(Debug)]
 pub struct Executor {
     record: ExecutorRecord,
@@ -75,6 +83,7 @@ pub struct Executor {
     leases: BTreeMap<Address, GpuProblem>,
     /// The GPUs of its host that the operator has taken out of use.
     disabled: BTreeMap<Address, GpuProblem>,
+    health: Health,
     throttle: Option<Throttle>,
     next_throttle: Duration,
 }
@@ -92,6 +101,7 @@ impl Executor {
             devices,
             leases: BTreeMap::new(),
             disabled: BTreeMap::new(),
+            health: Health::default(),
             throttle: None,
             next_throttle: FIRST_THROTTLE,
             record,
@@ -139,6 +149,8 @@ impl Executor {
     pub fn takes_tasks(&self) -> bool {
         (self.lifecycle, self.contact) == (Lifecycle::Serving, Contact::Connected)
             && self.strays.is_empty()
+            && self.health.problem(None).is_none()
+            && (self.tasks.is_empty() || !self.health.is_on_probation())
             && self.throttle.as_ref().is_none_or(|throttle| self.tasks.len() < throttle.most_tasks)
     }
 
@@ -158,6 +170,14 @@ impl Executor {
         self.throttle.as_ref()
     }
 
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    pub fn health_mut(&mut self) -> &mut Health {
+        &mut self.health
+    }
+
     pub fn cores_used(&self) -> Cores {
         self.cores_used
     }
@@ -173,7 +193,12 @@ impl Executor {
     /// Why no new task may go to this address.
     pub fn problem(&self, resource: &str, address: &Address) -> Option<&GpuProblem> {
         let measured = || self.devices.get(address)?.problem.as_ref();
-        self.disabled.get(address).or(self.leases.get(address)).or_else(measured).filter(|_| resource == GPU)
+        self.disabled
+            .get(address)
+            .or(self.leases.get(address))
+            .or_else(measured)
+            .or_else(|| self.health.problem(Some(address)))
+            .filter(|_| resource == GPU)
     }
 
     /// The addresses that a new task may go to, each with its free share.

@@ -22,6 +22,8 @@ pub enum Group {
     Polled,
     /// Has a step to take on its way out, now or after a time.
     Leaving,
+    /// It, or one of its GPUs, is out of use or on probation because tasks failed there.
+    Failing,
     Throttled,
 }
 
@@ -64,6 +66,7 @@ impl Entry {
             (Group::Silent, silent),
             (Group::Polled, !manual && (silent || released || executor.is(ExecutorOrigin::Cluster))),
             (Group::Leaving, leaving),
+            (Group::Failing, executor.health().deadline().is_some()),
             (Group::Throttled, executor.throttle().is_some()),
         ] {
             groups[group as usize] = is_member;

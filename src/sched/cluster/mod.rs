@@ -2,15 +2,18 @@
 
 mod devices;
 mod executor;
+mod health;
 mod hosts;
 mod index;
 mod prefetch;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 pub use devices::Device;
 use devices::Devices;
 pub use executor::{Contact, Executor, Lifecycle, RunningTask};
+pub use health::AT_ONCE;
 use hosts::Hosts;
 pub use index::Group;
 use index::{Entry, Index};
@@ -21,9 +24,11 @@ use super::context::Context;
 use super::reason::{GpuProblem, Owner, Reason, Refusal};
 use super::settings::Settings;
 use crate::link::Hello;
-use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Severity, Shape, TaskId, Time};
+use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Run, Severity, Shape, TaskId, Time, User};
 use crate::record::{Assignment, Changes, DisabledGpu, ExecutorOrigin, ExecutorRecord, Meta, Phase, Stop};
 
+/// How many of a job's older running tasks are looked at when another has failed.
+const WITNESSES: usize = 256;
 const DEPARTED_KEPT: usize = 20;
 /// How many of the emptiest executors a waiting task is compared with, however many there are.
 const NEAREST: usize = 8;
@@ -34,6 +39,8 @@ pub struct Cluster {
     index: Index,
     hosts: Hosts,
     running: BTreeMap<TaskId, ExecutorId>,
+    /// How many tasks of each class run, by user.
+    classes: BTreeMap<Option<User>, BTreeMap<Arc<SchedulingClass>, u32>>,
     prefetch: Prefetch,
     /// The readings of the GPUs of the core's host that no executor has.
     unowned: Devices,
@@ -152,6 +159,16 @@ impl Cluster {
     /// The running tasks whose ids are in `range`, in order.
     pub fn tasks(&self, range: impl std::ops::RangeBounds<TaskId>) -> impl Iterator<Item = &RunningTask> {
         self.running.range(range).map(|(task, id)| &self.executors[id].tasks()[task])
+    }
+
+    pub fn gpus_held(&self, user: &Option<User>) -> f64 {
+        let classes = self.classes.get(user).into_iter().flatten();
+        classes.fold(0.0, |held, (class, &count)| held + class.needs.gpus().as_f64() * f64::from(count))
+    }
+
+    /// Whether any running task has a time limit.
+    pub fn has_time_limits(&self) -> bool {
+        self.classes.values().flat_map(BTreeMap::keys).any(|class| class.time_limit.is_some())
     }
 
     /// The only executor, if it is on the core's host. Nothing else can start the tasks that it has been sent, so they
@@ -283,8 +300,10 @@ impl Cluster {
     /// False if the executor is gone, or the addresses are not its own.
     pub fn book(&mut self, running: RunningTask) -> bool {
         let (task, id) = (running.assignment.run.task, running.assignment.executor);
+        let class = running.class.clone();
         let booked = self.edit(id, |executor| executor.book(running)) == Some(true);
         if booked {
+            *self.classes.entry(class.user.clone()).or_default().entry(class).or_default() += 1;
             self.running.insert(task, id);
             self.unstored_tasks.insert(task);
             self.prefetch.started(task);
@@ -293,6 +312,12 @@ impl Cluster {
     }
 
     pub fn unbook(&mut self, task: TaskId, now: Time) -> Option<Assignment> {
+        let class = self.task(task)?.class.clone();
+        let classes = self.classes.get_mut(&class.user)?;
+        match classes.get_mut(&class) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(classes.remove(&class)),
+        }
         let id = self.running.remove(&task)?;
         self.unstored_tasks.insert(task);
         self.edit(id, |executor| executor.unbook(task, now))?
@@ -330,6 +355,55 @@ impl Cluster {
 
     pub fn go_without_readings(&mut self) {
         self.has_readings = true;
+    }
+
+    pub fn note_success(&mut self, id: ExecutorId, run: &Run) {
+        self.edit(id, |executor| executor.health_mut().succeeded(run.task.job, gpus_of(run)));
+    }
+
+    /// A task has failed at once. Its place is blamed only if the job's tasks do well elsewhere: a job that fails
+    /// everywhere is at fault itself.
+    pub fn note_failure(&mut self, id: ExecutorId, run: &Run, context: &mut Context) {
+        let (job, now) = (run.task.job, context.now());
+        self.edit(id, |executor| executor.health_mut().failed(job, gpus_of(run), run.started));
+        for part in health::parts(gpus_of(run)) {
+            let Some(executor) = self.get(id) else { return };
+            let Some(streak) = executor.health().suspect(&part) else { continue };
+            let fellows = self.tasks(job.task(0)..=job.task(u32::MAX)).map(|task| &task.assignment);
+            let survivors = fellows.filter(|other| other.run.started <= streak.since && other.run.task != run.task);
+            let mut survivors = survivors.take(WITNESSES).collect::<Vec<&Assignment>>().into_iter();
+            let succeeds_elsewhere =
+                || self.iter().any(|other| other.id() != id && other.health().has_success(job, None));
+            let is_to_blame = match &part {
+                Some(gpu) => {
+                    survivors.any(|other| other.executor != id || !gpus_of(&other.run).contains(gpu))
+                        || executor.health().has_success(job, Some(gpu))
+                        || succeeds_elsewhere()
+                }
+                None => {
+                    let is_widespread = gpus_of(run).is_empty() || streak.places.len() > 1;
+                    let has_survivor = executor.tasks().values().any(|task| task.assignment.run.started < streak.since);
+                    is_widespread
+                        && !has_survivor
+                        && (survivors.any(|other| other.executor != id) || succeeds_elsewhere())
+                }
+            };
+            if is_to_blame
+                && let Some(Some(problem)) = self.edit(id, |executor| executor.health_mut().blame(&part, now))
+            {
+                let gpu = part.map(|gpu| format!("GPU {gpu} of ")).unwrap_or_default();
+                context.log(Severity::Warning, format!("{gpu}executor {id} gets no tasks: {problem}"));
+            }
+        }
+    }
+
+    /// Lets what was backed off or set aside be tried again.
+    pub fn end_exclusions(&mut self, context: &mut Context) {
+        for id in self.ids(Group::Failing) {
+            while self.executors[&id].health().deadline().is_some_and(|end| context.is_due(end)) {
+                self.edit(id, |executor| executor.health_mut().expire(context.now()));
+            }
+        }
     }
 
     pub fn lift_throttles(&mut self, context: &mut Context) {
@@ -394,6 +468,10 @@ impl Cluster {
         assert_eq!((&self.index, &self.running), (&index, &running), "the cluster's indexes");
         assert!(self.prefetch.unreconciled().iter().all(|&id| self.get(id).is_some()), "a gone executor is awaited");
     }
+}
+
+fn gpus_of(run: &Run) -> &[Address] {
+    run.addresses.get(GPU).map_or(&[], Vec::as_slice)
 }
 
 fn local_gpus(record: &ExecutorRecord) -> &[Address] {

@@ -24,12 +24,13 @@ pub fn new_job(
     let args: Vec<_> = submission.program.args.iter().map(|arg| arg.0.to_string_lossy()).collect();
     let program = || args[0].rsplit('/').next().unwrap_or_default().to_owned();
     let command = shlex::try_join(args.iter().map(AsRef::as_ref)).map_err(invalid)?;
+    let longest = context.settings().policy.limits(submission.user.as_ref()).max_time;
     let record = JobRecord {
         id,
         name: shortened(submission.name.clone().unwrap_or_else(program), limits::NAME),
         command: shortened(command, COMMAND_SHOWN),
         needs: needs(submission, context.settings()),
-        time_limit: submission.time_limit_ms.map(Duration::from_millis),
+        time_limit: submission.time_limit_ms.map(Duration::from_millis).or(longest),
         priority: submission.priority,
         retries: submission.retries,
         after: submission.after.clone(),

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use job::Dependency;
 pub use job::{Job, Tries};
 use queue::Entry;
-pub use queue::{Queue, QueueKey, Rank};
+pub use queue::{QueueKey, Queues, Rank};
 
 use super::reason::{Reason, Refusal};
 use crate::model::{Counts, ExecutorId, Indices, JobId, ReasonCode, TaskId, TaskSelector, TaskState, Time};
@@ -18,7 +18,7 @@ use crate::record::{Changes, GpuTime, JobHistory, Meta, Outcome};
 pub struct Jobs {
     /// The jobs that are unfinished, or whose end is not stored yet, or that were loaded for a command.
     all: BTreeMap<JobId, Job>,
-    queue: Queue,
+    queues: Queues,
     rank: Rank,
     dependants: BTreeMap<TaskSelector, Vec<(JobId, Dependency)>>,
     /// The jobs in memory that have had tasks cancelled by a failed dependency.
@@ -29,6 +29,8 @@ pub struct Jobs {
     /// Of all stored tasks, those of jobs no longer in memory included.
     counts: Counts,
     gpu_time: GpuTime,
+    /// By uid, the GPU seconds of ended attempts that fair share has not been told of.
+    uncharged: Vec<(u32, f64)>,
     unstored_jobs: BTreeSet<JobId>,
     unstored_outcomes: Vec<Outcome>,
 }
@@ -37,7 +39,7 @@ impl Jobs {
     pub fn new(rank: Rank, meta: &Meta) -> Self {
         Self {
             all: BTreeMap::new(),
-            queue: Queue::default(),
+            queues: Queues::default(),
             rank,
             dependants: BTreeMap::new(),
             stranded: BTreeSet::new(),
@@ -45,6 +47,7 @@ impl Jobs {
             last_id: meta.last_job,
             counts: meta.counts,
             gpu_time: meta.gpu_time,
+            uncharged: Vec::new(),
             unstored_jobs: BTreeSet::new(),
             unstored_outcomes: Vec::new(),
         }
@@ -58,8 +61,8 @@ impl Jobs {
         self.all.values()
     }
 
-    pub fn queue(&self) -> &Queue {
-        &self.queue
+    pub fn queues(&self) -> &Queues {
+        &self.queues
     }
 
     pub fn counts(&self) -> Counts {
@@ -94,7 +97,7 @@ impl Jobs {
         }
         self.last_id = self.last_id.max(id.0);
         self.recount(counted, job.record().counts);
-        self.queue.insert(&Entry::of(&job, self.rank));
+        self.queues.insert(&Entry::of(&job, self.rank));
         self.all.insert(id, job);
         self.unstored_jobs.insert(id);
     }
@@ -105,7 +108,7 @@ impl Jobs {
         let (entry, counts) = (Entry::of(job, self.rank), job.record().counts);
         let result = change(job);
         let new_counts = job.record().counts;
-        self.queue.update(&entry, &Entry::of(job, self.rank));
+        self.queues.update(&entry, &Entry::of(job, self.rank));
         self.recount(counts, new_counts);
         self.unstored_jobs.insert(id);
         Some(result)
@@ -123,6 +126,19 @@ impl Jobs {
         self.gpu_time += time;
         if let Some(job) = self.all.get_mut(&id) {
             job.add_gpu_time(time);
+            self.uncharged.extend(job.record().user.as_ref().map(|user| (user.uid, time.held)));
+        }
+    }
+
+    pub fn take_uncharged(&mut self) -> Vec<(u32, f64)> {
+        std::mem::take(&mut self.uncharged)
+    }
+
+    /// Puts the queue in another order.
+    pub fn set_rank(&mut self, rank: Rank) {
+        (self.rank, self.queues) = (rank, Queues::default());
+        for job in self.all.values() {
+            self.queues.insert(&Entry::of(job, rank));
         }
     }
 
@@ -293,13 +309,13 @@ impl Jobs {
 
     #[cfg(test)]
     pub fn audit(&self) {
-        let mut queue = Queue::default();
+        let mut queue = Queues::default();
         for job in self.iter() {
             let record = job.record();
             assert_eq!(record.ended_at.is_some(), record.counts.unfinished() == 0, "the end of job {}", record.id);
             queue.insert(&Entry::of(job, self.rank));
         }
-        assert_eq!(self.queue, queue, "the queue's index");
+        assert_eq!(self.queues, queue, "the queue's index");
     }
 }
 

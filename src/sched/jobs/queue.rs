@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::job::Job;
-use crate::model::{Amount, JobId};
+use crate::model::{Amount, JobId, User};
 use crate::record::JobRecord;
 use crate::sched::class::SchedulingClass;
 
@@ -71,7 +71,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn update(&mut self, before: &Entry, after: &Entry) {
+    fn update(&mut self, before: &Entry, after: &Entry) {
         match self.classes.get_mut(&after.class).filter(|_| after.ready > 0 && before.is_filed_like(after)) {
             Some(demand) => {
                 demand.ready = demand.ready + after.ready - before.ready;
@@ -84,7 +84,7 @@ impl Queue {
         }
     }
 
-    pub fn insert(&mut self, entry: &Entry) {
+    fn insert(&mut self, entry: &Entry) {
         self.waiting.extend((entry.pending > 0).then_some(entry.key));
         if entry.ready > 0 {
             *self.amounts.entry(entry.class.needs.gpus()).or_default() += 1;
@@ -132,13 +132,44 @@ impl Queue {
     pub fn waiting(&self) -> impl Iterator<Item = JobId> {
         self.waiting.iter().map(|key| key.job)
     }
+}
+
+/// A queue for each user who has unfinished work. The owner of a private core is `None`.
+#[derive(Debug, Default, PartialEq)]
+pub struct Queues(BTreeMap<Option<User>, Queue>);
+
+impl Queues {
+    pub fn insert(&mut self, entry: &Entry) {
+        self.edit(entry, |queue| queue.insert(entry));
+    }
+
+    pub fn update(&mut self, before: &Entry, after: &Entry) {
+        self.edit(after, |queue| queue.update(before, after));
+    }
+
+    fn edit(&mut self, entry: &Entry, change: impl FnOnce(&mut Queue)) {
+        let queue = self.0.entry(entry.class.user.clone()).or_default();
+        change(queue);
+        if queue.classes.is_empty() && queue.waiting.is_empty() {
+            self.0.remove(&entry.class.user);
+        }
+    }
+
+    pub fn get(&self, user: &Option<User>) -> Option<&Queue> {
+        self.0.get(user)
+    }
+
+    /// The users who have a pending task.
+    pub fn waiting_users(&self) -> impl Iterator<Item = &Option<User>> {
+        self.0.iter().filter(|(_, queue)| !queue.waiting.is_empty()).map(|(user, _)| user)
+    }
 
     /// The fewest GPUs that any ready task needs.
     pub fn least_gpus(&self) -> Option<Amount> {
-        self.amounts.keys().next().copied()
+        self.0.values().filter_map(|queue| queue.amounts.keys().next().copied()).min()
     }
 
     pub fn demand(&self) -> impl Iterator<Item = (&SchedulingClass, &Demand)> {
-        self.classes.iter().map(|(class, demand)| (&**class, demand))
+        self.0.values().flat_map(|queue| &queue.classes).map(|(class, demand)| (&**class, demand))
     }
 }

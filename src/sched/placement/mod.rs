@@ -36,18 +36,18 @@ pub struct Plan {
     reservations: Reservations,
     /// The jobs that wait and have not reserved yet. Reserving is costly, so it is put off until a later task would fit.
     unreserved: Vec<JobId>,
-    /// Where the last plan that needed reservations had them.
-    reserved_before: Vec<ExecutorId>,
+    /// Where the last plan that needed reservations had them, and for which task first.
+    reserved_before: (Vec<ExecutorId>, Option<TaskId>),
 }
 
 impl Plan {
     /// A new walk from the head of the queue.
     pub fn successor(&self) -> Self {
-        let reserved: Vec<ExecutorId> = self.reservations.executors().collect();
-        Self {
-            reserved_before: if reserved.is_empty() { self.reserved_before.clone() } else { reserved },
-            ..Self::default()
-        }
+        let reserved_before = match self.has_reservations() {
+            true => (self.reservations.executors().collect(), self.reservations.first()),
+            false => self.reserved_before.clone(),
+        };
+        Self { cursor: Cursor::new(reserved_before.1), reserved_before, ..Self::default() }
     }
 
     pub fn has_reservations(&self) -> bool {
@@ -56,7 +56,7 @@ impl Plan {
 
     /// The next task to start. The walk ends as soon as no GPU is left for any task.
     pub fn next_start(&mut self, state: State) -> Option<(TaskId, Fit)> {
-        while state.may_start_tasks() && state.cluster.index().has_room(state.jobs.queue().least_gpus()?) {
+        while state.may_start_tasks() && state.cluster.index().has_room(state.jobs.queues().least_gpus()?) {
             if let Decision::Start(task, fit) = self.step(state)? {
                 return Some((task, fit));
             }
@@ -65,19 +65,23 @@ impl Plan {
     }
 
     fn step(&mut self, state: State) -> Option<Decision> {
-        let turn = state.policy.next(state.jobs, &self.cursor)?;
+        let turn = state.policy.next(state.jobs, state.cluster, &mut self.cursor, state.context.now())?;
         let job = state.jobs.get(turn.job)?;
+        if state.limit(job.class()).is_some() {
+            self.cursor.pass(job.class(), turn);
+            return Some(Decision::Wait(turn.job));
+        }
         let mut found = best_fit(job.class(), &self.reservations, state);
         if let Some(contested) = found.as_ref().map(|fit| fit.executor).filter(|_| !self.unreserved.is_empty()) {
             for earlier in self.unreserved.drain(..).filter_map(|id| state.jobs.get(id)) {
-                self.reservations.add(earlier, self.reserved_before.iter().copied().chain([contested]), state);
+                self.reservations.add(earlier, self.reserved_before.0.iter().copied().chain([contested]), state);
             }
             found = best_fit(job.class(), &self.reservations, state);
         }
         if let Some(fit) = found.filter(|_| state.may_start_tasks()) {
             return Some(Decision::Start(job.next_task()?, fit));
         }
-        self.cursor.pass(turn);
+        self.cursor.pass(job.class(), turn);
         self.unreserved.push(turn.job);
         Some(Decision::Wait(turn.job))
     }
@@ -87,12 +91,16 @@ impl Plan {
         if state.context.is_stopping() {
             return Reason::CoreStopping;
         }
+        if let Some(limit) = state.limit(class) {
+            return limit;
+        }
         let unhindered = best_fit(class, &Reservations::default(), state);
         let Some(executor) = unhindered.and_then(|fit| state.cluster.get(fit.executor)) else {
             return shortage::shortage(class, state);
         };
         let here = self.reservations.on(executor.id());
-        let in_the_way = (0..here.len()).find(|&last| fit(executor, class, &here[..=last]).is_none());
+        let in_the_way =
+            (0..here.len()).find(|&last| fit(executor, class, &here[..=last], state.context.now()).is_none());
         in_the_way.map_or(Reason::AboutToStart, |last| Reason::Reserved(here[last].task))
     }
 }
@@ -132,20 +140,27 @@ impl<'a> Explanation<'a> {
 
 /// The tasks that the plan is sure to start next, in order, each on the addresses of a like task that has succeeded.
 ///
-/// That is known only while one local executor is the only place to run, and only as far as the first waiting job that is
+/// That is known only while one local executor is the only place to run and one user's tasks wait, and only as far as the first waiting job that is
 /// different: a task's end may make that job ready, or give it room.
 pub fn prefetch(state: State) -> Option<(ExecutorId, Vec<TaskId>)> {
-    let executor = state.cluster.sole_local_executor().filter(|_| state.may_start_tasks())?;
+    let executor = state
+        .cluster
+        .sole_local_executor()
+        .filter(|_| state.may_start_tasks() && state.policy.has_fixed_order(state.jobs))?;
     let all_usable = executor.usable(GPU).count() == executor.record().shape.count(GPU) as usize;
-    if !executor.takes_tasks() || executor.throttle().is_some() || !all_usable {
+    if !executor.takes_tasks() || executor.throttle().is_some() || !executor.health().is_spotless() || !all_usable {
         return None;
     }
-    let mut waiting = state.policy.waiting(state.jobs).peekable();
+    let mut waiting = state.waiting().peekable();
     let needs = &waiting.peek().copied()?.class().needs;
     let running = executor.tasks().values().filter(|task| task.class.needs == *needs).take(MOST_PREFETCHED).count();
     let depth = (running * PREFETCH_DEPTH).min(MOST_PREFETCHED).max(state.cluster.prefetch().count());
-    let alike =
-        waiting.take_while(|job| job.class().needs == *needs && job.ready_tasks() > 0 && job.may_be_prefetched());
+    let alike = waiting.take_while(|job| {
+        job.class().needs == *needs
+            && job.ready_tasks() > 0
+            && job.may_be_prefetched()
+            && state.limit(job.class()).is_none()
+    });
     let tasks = alike.flat_map(|job| job.tasks(TaskState::Pending).iter().map(|index| job.id().task(index)));
     Some((executor.id(), tasks.take(depth).collect::<Vec<TaskId>>())).filter(|(_, tasks)| !tasks.is_empty())
 }

@@ -9,6 +9,9 @@ use crate::sched::reason::Reason;
 
 /// Why no executor that exists or that the settings would bring could ever run such a task.
 pub fn unschedulable(class: &SchedulingClass, state: State) -> Option<Reason> {
+    if let Some(limit) = state.policy.limit(class, 0.0) {
+        return Some(limit);
+    }
     let (settings, default) = (state.context.settings(), state.context.settings().default_shape());
     if provision::could_run(&default, class, settings)
         || state.cluster.iter().any(|executor| executor.could_run(class, state.context.now()))
@@ -113,6 +116,9 @@ fn no_executor(class: &SchedulingClass, state: State) -> Reason {
             None => Reason::NoExecutor(class.needs.clone()),
         };
     };
+    if let Some(problem) = executor.health().problem(None) {
+        return Reason::ExecutorFailing(executor.id(), problem.clone());
+    }
     match (class.time_limit.zip(executor.record().expires_at), executor.throttle()) {
         (Some((limit, end)), _) if now + limit > end => {
             Reason::ExecutorExpires { executor: executor.id(), limit, left: end.since(now) }

@@ -1,10 +1,12 @@
 //! All that a plan may read.
 
+use crate::sched::class::SchedulingClass;
 use crate::sched::cluster::Cluster;
 use crate::sched::context::Context;
-use crate::sched::jobs::Jobs;
+use crate::sched::jobs::{Job, Jobs};
 use crate::sched::policy::Policy;
 use crate::sched::provision::Provision;
+use crate::sched::reason::Reason;
 
 #[derive(Clone, Copy)]
 pub struct State<'a> {
@@ -15,7 +17,16 @@ pub struct State<'a> {
     pub context: &'a Context,
 }
 
-impl State<'_> {
+impl<'a> State<'a> {
+    /// The limit of its user's that keeps such a task from starting now.
+    pub fn limit(self, class: &SchedulingClass) -> Option<Reason> {
+        self.policy.limit(class, self.cluster.gpus_held(&class.user))
+    }
+
+    pub fn waiting(self) -> impl Iterator<Item = &'a Job> {
+        self.policy.waiting(self.jobs, self.cluster, self.context.now())
+    }
+
     pub fn may_start_tasks(self) -> bool {
         !self.policy.is_paused() && !self.context.is_stopping() && self.cluster.has_readings()
     }

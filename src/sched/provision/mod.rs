@@ -18,7 +18,7 @@ use target::Target;
 use super::class::SchedulingClass;
 use super::cluster::{Cluster, Executor, Group, Lifecycle};
 use super::context::{Context, Effect};
-use super::jobs::Queue;
+use super::jobs::Queues;
 use super::reason::{Reason, Refusal};
 use super::settings::Settings;
 use crate::api::limits;
@@ -461,7 +461,7 @@ impl Provision {
         deaths
     }
 
-    pub fn follow_backlog(&mut self, queue: &Queue, paused: bool, cluster: &mut Cluster, context: &mut Context) {
+    pub fn follow_backlog(&mut self, queue: &Queues, paused: bool, cluster: &mut Cluster, context: &mut Context) {
         let Some(terms) = context.settings().dynamic.filter(|_| !context.is_stopping()) else { return };
         let (mut loads, default) = (Vec::new(), context.settings().default_shape());
         for (class, demand) in queue.demand() {

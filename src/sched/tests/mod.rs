@@ -2,7 +2,9 @@
 
 mod allocation;
 mod fates;
+mod health;
 mod placement;
+mod policy;
 mod requests;
 mod rig;
 mod steering;
@@ -46,6 +48,7 @@ pub fn local(offered: u32, each: u32) -> Settings {
         caps: BTreeMap::new(),
         dynamic: None,
         lifetime: None,
+        policy: Default::default(),
         max_losses: 2,
         kill_grace: secs(2),
         heartbeat_timeout: secs(8),

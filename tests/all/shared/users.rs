@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use gpudeck::model::Time;
 use serde_json::Value;
 
 use super::lab::Lab;
-use crate::harness::{Ran, row};
+use crate::harness::{Ran, gate, row};
 
 #[test]
 #[ignore = "needs root"]
@@ -40,4 +41,30 @@ fn each_task_is_its_submitters_has_its_own_gpu_and_is_shown_as_theirs() {
         assert_eq!(own["gpu_hours_held"], row(&all, "jobs", job)["gpu_hours_held"]);
     }
     assert_eq!(lab.bob.sh("usage --since 0s --format json").ok(), "[]");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_second_user_gets_half_of_the_gpus_from_the_next_ends_on() {
+    let lab = Lab::started(4, "");
+    let script = gate("go.{}");
+    lab.ada.submit("--array 1-400", &script);
+    lab.root.until("Ada's sweep on every GPU", |all| all["counts"]["running"] == 4);
+    lab.bob.submit("--array 1-20", &script);
+    // Ends one task at a time, the oldest first, and counts Bob's once its GPU has been handed on.
+    let (mut all, mut bobs) = (lab.root.snapshot(), Vec::new());
+    let running = |all: &Value| -> Vec<Value> {
+        all["tasks"].as_array().unwrap().iter().filter(|task| task["state"] == "running").cloned().collect()
+    };
+    for ends in 1..=36 {
+        let started = |task: &Value| task["started_at"].as_str().unwrap().parse::<Time>().unwrap();
+        let oldest = running(&all).into_iter().min_by_key(started).unwrap();
+        let account = if oldest["user"] == lab.bob.name { &lab.bob } else { &lab.ada };
+        let index = oldest["id"].as_str().unwrap().split_once('.').unwrap().1;
+        std::fs::write(account.dir.join(format!("go.{index}")), "").unwrap();
+        all =
+            lab.root.until("the next start", |all| all["counts"]["succeeded"] == ends && all["counts"]["running"] == 4);
+        bobs.push(running(&all).iter().filter(|task| task["user"] == lab.bob.name).count());
+    }
+    assert_eq!(bobs, [vec![1], vec![2; 35]].concat());
 }
