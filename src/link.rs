@@ -15,7 +15,7 @@ use crate::api::Submission;
 pub use crate::api::TOKEN_VARIABLE;
 use crate::model::visibility::Visibility;
 use crate::model::{
-    Address, Error, ExecutorId, LogId, Needs, Params, Reading, ReasonCode, Resources, Run, Shape, TaskId,
+    Address, Error, ExecutorId, LogId, Needs, Params, Reading, ReasonCode, Resources, Run, Shape, TaskId, WarningSignal,
 };
 
 /// Raised when a change to these messages would confuse an executor of an earlier build.
@@ -68,6 +68,8 @@ pub struct Launch {
     #[serde(rename = "line")] pub line: Option<String>,
     #[serde(rename = "params", default, skip_serializing_if = "Params::is_empty")] pub params: Params,
     #[serde(rename = "time_limit")] pub time_limit: Option<Duration>,
+    /// Sent to each task before its time limit.
+    #[serde(rename = "signal", default, skip_serializing_if = "Option::is_none")] pub signal: Option<WarningSignal>,
     /// Set when a `run` on another host supplies the input.
     #[serde(rename = "relay")] pub relay: Option<Input>,
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Counts, EventView, ExecutorId, GitState, Indices, JobId, Needs, ProcessId, ReasonCode, Resources, Run,
-    Shape, TaskId, TaskSelector, TaskState, Time, User,
+    Address, Constraints, Counts, EventView, ExecutorId, GitState, Indices, JobId, Needs, ProcessId, ReasonCode,
+    Resources, Run, Shape, TaskId, TaskSelector, TaskState, Time, User, WarningSignal,
 };
 
 /// GPU seconds, weighted by share.
@@ -94,6 +94,9 @@ pub struct JobRecord {
     #[serde(rename = "command")] pub command: String,
     #[serde(rename = "needs")] pub needs: Needs,
     #[serde(rename = "time_limit")] pub time_limit: Option<Duration>,
+    #[serde(rename = "constraints", default, skip_serializing_if = "Constraints::is_empty")] pub constraints: Constraints,
+    /// Sent to each task before its time limit.
+    #[serde(rename = "signal", default, skip_serializing_if = "Option::is_none")] pub signal: Option<WarningSignal>,
     #[serde(rename = "priority")] pub priority: i32,
     #[serde(rename = "retries")] pub retries: u32,
     #[serde(rename = "after")] pub after: Vec<TaskSelector>,

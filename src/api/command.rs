@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::attributes::ProcessAttributes;
 use super::steer::JobChanges;
-use crate::model::{Address, Amount, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User};
+use crate::model::{
+    Address, Amount, Constraints, Cores, GitState, Indices, JobId, Sweep, TaskSelector, Time, User, WarningSignal,
+};
 
 /// Holds a token, in place of `--token-file`. It is never stored with a job or passed to a task.
 pub const TOKEN_VARIABLE: &str = "GPUDECK_TOKEN";
@@ -158,6 +160,9 @@ pub struct Submission {
     /// How many times a task that fails is run again.
     #[serde(rename = "retries")] pub retries: u32,
     #[serde(rename = "time_limit_ms")] pub time_limit_ms: Option<u64>,
+    #[serde(rename = "constraints", skip_serializing_if = "Constraints::is_empty")] pub constraints: Constraints,
+    /// Sent to each task before its time limit.
+    #[serde(rename = "signal", skip_serializing_if = "Option::is_none")] pub signal: Option<WarningSignal>,
     /// Queue it though nothing could ever run it.
     #[serde(rename = "force")] pub force: bool,
     /// Settings that the submitter gave. The core refuses if its own differ.

@@ -16,6 +16,7 @@ mod logs;
 mod manual;
 mod out;
 mod pace;
+mod placement;
 mod queue;
 mod script;
 mod service;
@@ -83,9 +84,9 @@ enum Action {
     /// Open the console on a private core with pretend GPUs and small real tasks
     Demo(demo::DemoArgs),
     /// Wait for GPUs, then run a command as if it ran alone
-    Run(task::RunArgs),
+    Run(Box<task::RunArgs>),
     /// Queue a job, and print its id
-    Submit(task::SubmitArgs),
+    Submit(Box<task::SubmitArgs>),
     /// List jobs, or the tasks of one
     #[command(visible_alias = "ls")]
     List(list::ListArgs),
@@ -161,8 +162,8 @@ fn dispatch(cli: Cli) -> Outcome {
     }
     match action {
         Action::Demo(args) => block_on(demo::run(args, context.on_this_host("demo")?)),
-        Action::Run(args) => Ok(task::run(args, context)),
-        Action::Submit(args) => block_on(task::submit(args, context)),
+        Action::Run(args) => Ok(task::run(*args, context)),
+        Action::Submit(args) => block_on(task::submit(*args, context)),
         Action::List(args) => block_on(list::list(args, context)),
         Action::Wait(args) => block_on(queue::wait(args, context)),
         Action::Logs(args) => block_on(logs::print(args, context)),

@@ -4,16 +4,18 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use nix::sys::signal::Signal;
 
 use super::batch::BatchArgs;
 use super::context::SharedOptionsLast;
 use super::pace::{Array, PaceArgs};
+use super::placement::PlacementArgs;
 use super::survival::Expectation;
 use super::sweep::{self, SweepArgs};
 use super::{Context, Outcome, block_on, git, launch, out, queue, script, visible_devices};
 use crate::api::{Command, OsText, Program, Reply, Submission};
 use crate::executor::run_client;
-use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Role, TaskSelector};
+use crate::model::{Amount, Code, Cores, Error, ErrorKind, GPU, Role, TaskSelector, WarningSignal};
 use crate::source::core::Client;
 
 /// What `run` returns for an error of its own.
@@ -57,6 +59,11 @@ struct TaskArgs {
     /// Stop each task after this long, as in 90s, 30m, 2h or 1-12:00:00
     #[arg(long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
+    /// Send this signal so long before the time limit, as in USR1@60s
+    #[arg(long, value_name = "NAME@TIME", value_parser = warning_signal)]
+    signal: Option<WarningSignal>,
+    #[command(flatten)]
+    placement: PlacementArgs,
     /// Queue it though nothing could ever run it
     #[arg(long, help_heading = "Placement")]
     force: bool,
@@ -114,6 +121,15 @@ pub fn time_limit(text: &str) -> Result<Duration, String> {
     limit.ok_or_else(|| "write a time with its unit, as in 90s, 30m, 2h or 1d12h, or as 02:00:00 or 1-12:00:00".into())
 }
 
+fn warning_signal(text: &str) -> Result<WarningSignal, String> {
+    let (name, before) = text.split_once('@').unwrap_or((text, "60s"));
+    let by_name = || format!("SIG{}", name.to_uppercase().trim_start_matches("SIG")).parse::<Signal>();
+    let signal = name.parse::<i32>().map_or_else(|_| by_name(), Signal::try_from);
+    let signal = signal.map_err(|_| format!("{name} is not a signal; write USR1@60s"))?;
+    let before_ms = time_limit(before)?.as_millis().try_into().unwrap_or(u64::MAX);
+    Ok(WarningSignal { number: signal as i32, before_ms })
+}
+
 /// Slurm's forms: `MM:SS`, `HH:MM:SS`, `D-HH`, `D-HH:MM` and `D-HH:MM:SS`.
 fn clock_span(text: &str) -> Option<Duration> {
     let number = |digits: &str| digits.parse::<u32>().ok().map(u64::from);
@@ -154,6 +170,8 @@ impl TaskArgs {
             after_any: self.after_any,
             retries: self.retries,
             time_limit_ms: self.time_limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
+            constraints: self.placement.constraints(),
+            signal: self.signal,
             force: self.force,
             settings: context.flag_settings()?,
             ..Submission::default()

@@ -88,6 +88,7 @@ pub fn launch(run: Run, job: &JobRecord, template: &Template, relay: Option<Inpu
         line,
         params: sweep.params(run.task.index),
         time_limit: job.time_limit,
+        signal: job.signal,
         relay,
         run,
     }

@@ -53,6 +53,10 @@ pub enum Input {
 }
 
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "an output is carried out at once, and a box would cost each start an allocation"
+)]
 pub enum Output {
     Connect,
     /// Close the present link, and pass on nothing more from it.

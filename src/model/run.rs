@@ -13,6 +13,8 @@ pub struct Run {
     #[serde(rename = "attempt")] pub attempt: u32,
     #[serde(rename = "addresses")] pub addresses: Resources,
     #[serde(rename = "started")] pub started: Time,
+    /// For its processes to meet on. Zero in a run of an earlier gpudeck.
+    #[serde(rename = "port", default)] pub port: u16,
 }
 
 impl Run {

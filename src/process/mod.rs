@@ -22,5 +22,5 @@ pub use identity::{identify, is_alive, signal};
 pub use label::{Label, LabelFile, task_of};
 pub use marks::{GUARD, HOLDER, TASK, by_holder, is_guard, mark_limit, sweep, variable};
 pub use memory_limit::MemoryLimit;
-pub use termination::{POLL_INTERVAL, Termination, catches_term, reads_a_pipe};
+pub use termination::{POLL_INTERVAL, Termination, catches_term, reads_a_pipe, warn};
 pub use tree::SUPERVISOR_NAME;

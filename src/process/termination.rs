@@ -63,6 +63,24 @@ fn waits_for(parent: &Stat, child: &Stat) -> bool {
     has(parent.sigignore, libc::SIGTERM) || (is_shell && !has(child.sigignore, libc::SIGQUIT))
 }
 
+/// Sends a warning to the topmost processes that handle it, so that it neither kills a wrapper nor reaches a trainer's
+/// workers. Says whether any process does.
+pub fn warn(processes: &[Stat], warning: Signal) -> bool {
+    let is_top = |process: &&Stat| processes.iter().all(|other| other.pid != process.ppid);
+    let (mut due, mut is_sent): (Vec<&Stat>, bool) = (processes.iter().filter(is_top).collect(), false);
+    while let Some(process) = due.pop() {
+        let children: Vec<&Stat> = processes.iter().filter(|child| child.ppid == process.pid).collect();
+        let handles = |process: &Stat| has(process.sigcatch, warning.as_raw());
+        if handles(process) && !children.iter().any(|child| handles(child) && waits_for(process, child)) {
+            signal(&id_of(process), warning);
+            is_sent = true;
+        } else {
+            due.extend(children);
+        }
+    }
+    is_sent
+}
+
 impl Termination {
     pub fn new(grace: Duration, input: Option<u64>) -> Self {
         let began = Instant::now();

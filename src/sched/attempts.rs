@@ -17,9 +17,9 @@ pub struct Attempts<'a> {
     pub context: &'a mut Context,
 }
 
-pub fn next_run(jobs: &Jobs, task: TaskId, addresses: Resources, now: Time) -> Run {
+pub fn next_run(jobs: &Jobs, task: TaskId, addresses: Resources, port: u16, now: Time) -> Run {
     let attempt = jobs.get(task.job).map_or(0, |job| job.attempts(task.index)) + 1;
-    Run { task, attempt, addresses, started: now }
+    Run { task, attempt, addresses, started: now, port }
 }
 
 fn only(task: TaskId) -> Indices {
@@ -32,7 +32,8 @@ fn stop(state: TaskState, reason: &Reason) -> Stop {
 
 impl Attempts<'_> {
     pub fn start(&mut self, task: TaskId, executor: ExecutorId, addresses: Resources) {
-        let run = next_run(self.jobs, task, addresses, self.context.now());
+        let now = self.context.now();
+        let run = next_run(self.jobs, task, addresses, self.cluster.next_port(now), now);
         self.book(Assignment { run: run.clone(), executor, stopping: None, needs: None });
         let effect = if self.is_with_client(task) { Effect::Grant } else { Effect::Start };
         self.context.emit(effect(executor, run));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Needs, User};
+use crate::model::{Constraints, Needs, User};
 use crate::record::JobRecord;
 
 /// Tasks of one class are interchangeable: if the first in the queue can't start, nor can the others.
@@ -10,11 +10,17 @@ use crate::record::JobRecord;
 pub struct SchedulingClass {
     pub needs: Needs,
     pub time_limit: Option<Duration>,
+    pub constraints: Constraints,
     pub user: Option<User>,
 }
 
 impl SchedulingClass {
     pub fn of(job: &JobRecord) -> Self {
-        Self { needs: job.needs.clone(), time_limit: job.time_limit, user: job.user.clone() }
+        Self {
+            needs: job.needs.clone(),
+            time_limit: job.time_limit,
+            constraints: job.constraints.clone(),
+            user: job.user.clone(),
+        }
     }
 }

@@ -40,8 +40,8 @@ pub use view::{Backlog, LiveView, View};
 use crate::api::{Command, Reply, Rerun, Submission};
 use crate::link::{End, Hello, REVISION, Step};
 use crate::model::{
-    Address, AllocationReport, AskError, Counts, ExecutorId, JobId, ProcessId, Promise, Reading, Resources, Severity,
-    Shape, TaskId, TaskSelector, Time,
+    Address, AllocationReport, AskError, Counts, ExecutorId, GPU, JobId, ProcessId, Promise, Reading, Resources,
+    Severity, Shape, TaskId, TaskSelector, Time,
 };
 use crate::record::{Assignment, Changes, ExecutorOrigin, GpuTime, JobHistory, Leaving, Phase, Saved};
 
@@ -166,7 +166,12 @@ impl Scheduler {
 
     /// The job that a submission would be. Nothing changes until it is stored and `enqueue`d.
     pub fn admit(&self, submission: &Submission, run_client: Option<ProcessId>) -> Result<JobHistory, Refusal> {
-        let job = jobs::admission::new_job(self.jobs.next_id(), submission, run_client, &self.context)?;
+        let mut job = jobs::admission::new_job(self.jobs.next_id(), submission, run_client, &self.context)?;
+        if let Some(share) =
+            self.cluster.share_holding(&submission.constraints).filter(|_| !submission.resources.contains_key(GPU))
+        {
+            job.record.needs.resources.insert(GPU.into(), share);
+        }
         self.admit_job(job, submission.force)
     }
 
@@ -235,6 +240,12 @@ impl Scheduler {
             Command::Update { id, changes } => {
                 let record = steer::updated(*id, changes, jobs)?;
                 let state = State { jobs, cluster, policy, provision, context };
+                // Running tasks get a new time limit too, so not even `force` may pass a user's limits.
+                if let Some(limit) =
+                    policy.limit(&SchedulingClass::of(&record), 0.0).filter(|_| changes.time_limit_ms.is_some())
+                {
+                    return Err(Refusal::Unschedulable(limit));
+                }
                 let is_moved = changes.changes_needs() || changes.time_limit_ms.is_some();
                 if let Some(reason) = placement::unschedulable(&SchedulingClass::of(&record), state)
                     .filter(|_| is_moved && !changes.force)
@@ -398,8 +409,8 @@ impl Scheduler {
         self.retire();
         self.provision.grow(&mut self.cluster, &mut self.context);
         let (wanted, now) = (placement::prefetch(self.state()), self.context.now());
-        let run = |task: TaskId| attempts::next_run(&self.jobs, task, Resources::new(), now);
-        self.cluster.prefetch_mut().set(wanted, run, &mut self.context);
+        let run = |task: TaskId, port: u16| attempts::next_run(&self.jobs, task, Resources::new(), port, now);
+        self.cluster.set_prefetched(wanted, run, &mut self.context);
         self.context.take_alarm()
     }
 

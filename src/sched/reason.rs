@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::api::limits;
 use crate::model::text::{brief, joined, plural, some_of};
 use crate::model::{
-    Address, Amount, Code, Cores, Error, ErrorKind, ExecutorId, GPU, JobId, Needs, ReasonCode, Share, TaskId,
-    TaskSelector, Time, counted,
+    Address, Amount, Code, Constraints, Cores, Error, ErrorKind, ExecutorId, GPU, JobId, Needs, ReasonCode, Share,
+    TaskId, TaskSelector, Time, counted,
 };
 
 pub fn named(selector: TaskSelector) -> String {
@@ -64,6 +64,10 @@ pub enum Reason {
     UserGpus { most: u32, held: f64, needed: Amount },
     #[error("executor {0} gets no tasks: {1}")]
     ExecutorFailing(ExecutorId, GpuProblem),
+    #[error("needs {0} with {1}; none that matches is free")]
+    NoMatchFree(Needs, Box<Constraints>),
+    #[error("no executor has {0} with {1}; `gpudeck gpu list` shows the cards")]
+    NoMatch(Needs, Box<Constraints>),
     #[error("the queue is paused")]
     Paused,
     #[error("the core is stopping")]
@@ -205,6 +209,8 @@ impl Reason {
             MaxConcurrent(_) => ReasonCode::MaxConcurrent,
             UserTime(_) | UserGpus { .. } => ReasonCode::UserLimit,
             ExecutorFailing(..) => ReasonCode::NoExecutor,
+            NoMatchFree(..) => ReasonCode::Resources,
+            NoMatch(..) => ReasonCode::Unschedulable,
             Paused => ReasonCode::Paused,
             CoreStopping | CoreStopped => ReasonCode::CoreStopped,
             AboutToStart => ReasonCode::Starting,

@@ -17,8 +17,9 @@ fn launch(index: u32) -> Launch {
     let task = format!("1.{index}").parse().unwrap();
     let addresses = [(GPU.into(), vec![Address(index.to_string())])].into();
     Launch {
+        signal: None,
         user: None,
-        run: Run { task, attempt: 1, addresses, started: CORE_TIME },
+        run: Run { task, attempt: 1, addresses, started: CORE_TIME, port: 0 },
         needs: Needs::default(),
         program: serde_json::value::RawValue::NULL.to_owned().into(),
         item: None,

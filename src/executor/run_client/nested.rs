@@ -27,6 +27,12 @@ pub struct Parent {
     time_limit: Option<Duration>,
 }
 
+/// A port that nothing listens on now, or 0.
+fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind((std::net::Ipv4Addr::LOCALHOST, 0));
+    listener.and_then(|listener| listener.local_addr()).map_or(0, |address| address.port())
+}
+
 impl Parent {
     /// `None` if the `run` is to be queued: it is in no task of this core, or in one that holds nothing that it needs.
     pub fn find(home: &Home, submission: &Submission) -> Result<Option<Self>, Error> {
@@ -92,9 +98,13 @@ impl Parent {
                 addresses.insert(name.clone(), taken);
             }
         }
+        // A `run` that has all of the task's addresses takes its place in the rendezvous. Any other holds one of its own.
+        let is_whole = addresses == run.addresses && self.needs.resources == held.resources;
+        let port = if is_whole { run.port } else { free_port() };
         let launch = Launch {
             user: None,
-            run: Run { addresses, ..run.clone() },
+            signal: None,
+            run: Run { addresses, port, ..run.clone() },
             needs: self.needs.clone(),
             program: RawValue::NULL.to_owned().into(),
             item: None,

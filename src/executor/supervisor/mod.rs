@@ -12,6 +12,7 @@ mod output;
 mod owner;
 mod privilege;
 mod protocol;
+mod rendezvous;
 mod script;
 mod spawn;
 mod task;

@@ -21,7 +21,7 @@ use super::environment::Environment;
 use super::output::Streams;
 use super::privilege::{Account, StartFailure};
 use super::protocol::{Mode, Order};
-use super::{script, tee};
+use super::{rendezvous, script, tee};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::executor::allocation;
 use crate::model::template::Substitutions;
@@ -72,8 +72,9 @@ pub struct Prepared {
 /// Takes the program's variables, which win over `defaults`.
 fn environment(mut defaults: Vec<OsText>, program: &mut Program) -> Environment {
     let threads = program.threads.map(|count| OsText::variable("OMP_NUM_THREADS", count.to_string()));
-    if program.inherited.iter().any(|variable| variable.name_and_value().is_some_and(|(name, _)| name == TASK)) {
+    if rendezvous::is_from_a_task(&program.inherited) {
         // The submitter has the values that were chosen for its own task.
+        rendezvous::drop_defaulted(&mut program.inherited);
         program.inherited.extend(threads);
     } else {
         defaults.extend(threads);
@@ -127,7 +128,7 @@ impl Prepared {
             Substitutions::new(program.placeholder.as_deref(), order.launch.item.as_deref(), &order.launch.params);
         let mut args: Vec<OsString> = program.args.iter().map(|arg| values.fill(&arg.0)).collect();
         let directory = program.directory.as_ref().map_or(Path::new("."), |text| Path::new(&text.0));
-        let (mut own, mut _script_copy) = (own_variables(order), None);
+        let (mut own, mut _script_copy) = (own_variables(order, environment), None);
         if let Some(script) = &program.script {
             _script_copy = script::interpret(script, &mut args, directory)?;
             if script.slurm {
@@ -255,11 +256,12 @@ struct Granted<'a> {
 }
 
 /// What gpudeck sets, or with `None` unsets.
-fn own_variables(order: &Order) -> Vec<(&'static str, Option<String>)> {
+fn own_variables(order: &Order, given: &Environment) -> Vec<(&'static str, Option<String>)> {
     let (launch, run) = (&order.launch, &order.launch.run);
     let resources: BTreeMap<&str, Granted> =
         run.addresses.iter().map(|(name, addresses)| (name.as_str(), Granted { name, addresses })).collect();
     let mut variables = order.terms.visibility.variables(run.addresses.get(GPU).map_or(&[], Vec::as_slice));
+    variables.extend(rendezvous::variables(launch, given));
     variables.extend([
         ("GPUDECK_RESOURCES", serde_json::to_string(&resources).ok()),
         ("GPUDECK_JOB", Some(run.task.job.to_string())),

@@ -55,6 +55,8 @@ pub struct Task<'a> {
     memory: Option<MemoryLimit>,
     started: Instant,
     time_limit: Option<Duration>,
+    /// The time limit of which the task has had its `--signal`.
+    warned_of: Option<Duration>,
     phase: Phase,
     /// How and when the main process ended.
     exit: Option<(WaitStatus, Instant)>,
@@ -76,6 +78,7 @@ impl<'a> Task<'a> {
             memory,
             started: at,
             time_limit: order.launch.time_limit,
+            warned_of: None,
             phase: Phase::Running,
             exit: None,
             stopped_for: None,
@@ -98,6 +101,7 @@ impl<'a> Task<'a> {
             if let Some(cause) = stop.or(owner.exit_reason().map(|why| Cause::Abandoned(why.into()))) {
                 self.stop(cause);
             }
+            let warn_at = self.warn_when_due();
             let in_doubt_until = self.in_doubt_until().filter(|&until| Instant::now() < until);
             if let (Some(why), Some(_)) = (owner.shutdown(), in_doubt_until) {
                 self.stopped_for = Some(Cause::Abandoned(why.into()));
@@ -106,7 +110,7 @@ impl<'a> Task<'a> {
             let wake_at = match (&self.phase, self.exit) {
                 (Phase::Gone, Some((status, _))) if in_doubt_until.is_none() => return Ok(self.end(status, owner)),
                 (Phase::Gone, _) => in_doubt_until,
-                (Phase::Running, _) => [deadline, Some(self.next_look)].into_iter().flatten().min(),
+                (Phase::Running, _) => [deadline, warn_at, Some(self.next_look)].into_iter().flatten().min(),
                 (Phase::Trailing | Phase::Terminating(_), _) => {
                     if Instant::now() >= next_poll {
                         self.clear_processes();
@@ -158,6 +162,25 @@ impl<'a> Task<'a> {
             }
         }
         Ok(stop)
+    }
+
+    /// Sends the task's `--signal` once for each time limit that it has. Returns when that is due, if that is later.
+    fn warn_when_due(&mut self) -> Option<Instant> {
+        let (warning, limit) = (self.order.launch.signal?, self.time_limit?);
+        if self.warned_of == Some(limit) || !matches!(self.phase, Phase::Running) {
+            return None;
+        }
+        let due = self.started.checked_add(limit.saturating_sub(Duration::from_millis(warning.before_ms)))?;
+        if Instant::now() < due {
+            return Some(due);
+        }
+        self.warned_of = Some(limit);
+        let signal = Signal::from_named_raw(warning.number)?;
+        self.was_sent_term |= signal == Signal::TERM;
+        if !process::warn(&tree::own_descendants(), signal) {
+            let _ = kill_process(self.main, signal);
+        }
+        None
     }
 
     fn stop(&mut self, cause: Cause) {

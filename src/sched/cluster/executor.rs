@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::devices::{Device, Devices};
 use super::health::Health;
-use crate::model::{Address, Cores, ExecutorId, GPU, Pool, Reading, Share, TaskId, Time};
+use crate::model::{Address, Constraints, Cores, ExecutorId, GPU, Pool, Reading, Share, TaskId, Time};
 use crate::record::{Assignment, ExecutorOrigin, ExecutorRecord, Leaving, Stop};
 use crate::sched::class::SchedulingClass;
 use crate::sched::context::Context;
@@ -213,7 +213,25 @@ impl Executor {
 
     /// Whether it could run such a task if it had no other.
     pub fn could_run(&self, class: &SchedulingClass, now: Time) -> bool {
-        self.record.shape.slots(&class.needs) > 0 && self.lasts_for(class, now)
+        self.record.shape.slots(&class.needs) > 0 && self.lasts_for(class, now) && self.meets(class)
+    }
+
+    pub fn meets(&self, class: &SchedulingClass) -> bool {
+        let (wanted, gpus) = (&class.constraints, class.needs.gpus().devices() as usize);
+        wanted.is_empty() || (self.is_on(wanted) && self.allowed_gpus(wanted).count() >= gpus)
+    }
+
+    fn is_on(&self, wanted: &Constraints) -> bool {
+        wanted.host.as_ref().is_none_or(|host| host.eq_ignore_ascii_case(&self.record.host))
+    }
+
+    pub fn allowed_gpus<'a>(&'a self, wanted: &'a Constraints) -> impl Iterator<Item = &'a Address> {
+        let all = self.record.resources.get(GPU).into_iter().flatten();
+        all.filter(|address| self.is_on(wanted) && self.allows(wanted, GPU, address))
+    }
+
+    pub fn allows(&self, wanted: &Constraints, resource: &str, address: &Address) -> bool {
+        resource != GPU || wanted.allows_gpu(address, self.devices.get(address).map(|device| &device.reading))
     }
 
     /// Books the task, even beyond the whole: an executor's report of what it runs is a fact. False for addresses that

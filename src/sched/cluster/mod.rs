@@ -5,6 +5,7 @@ mod executor;
 mod health;
 mod hosts;
 mod index;
+mod ports;
 mod prefetch;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,6 +18,7 @@ pub use health::AT_ONCE;
 use hosts::Hosts;
 pub use index::Group;
 use index::{Entry, Index};
+use ports::Ports;
 use prefetch::Prefetch;
 
 use super::class::SchedulingClass;
@@ -24,7 +26,9 @@ use super::context::Context;
 use super::reason::{GpuProblem, Owner, Reason, Refusal};
 use super::settings::Settings;
 use crate::link::Hello;
-use crate::model::{Address, ExecutorId, GPU, Reading, Resources, Run, Severity, Shape, TaskId, Time, User};
+use crate::model::{
+    Address, Amount, Constraints, ExecutorId, GPU, Reading, Resources, Run, Severity, Shape, TaskId, Time, User,
+};
 use crate::record::{Assignment, Changes, DisabledGpu, ExecutorOrigin, ExecutorRecord, Meta, Phase, Stop};
 
 /// How many of a job's older running tasks are looked at when another has failed.
@@ -41,6 +45,7 @@ pub struct Cluster {
     running: BTreeMap<TaskId, ExecutorId>,
     /// How many tasks of each class run, by user.
     classes: BTreeMap<Option<User>, BTreeMap<Arc<SchedulingClass>, u32>>,
+    ports: Ports,
     prefetch: Prefetch,
     /// The readings of the GPUs of the core's host that no executor has.
     unowned: Devices,
@@ -110,6 +115,30 @@ impl Cluster {
 
     pub fn prefetch_mut(&mut self) -> &mut Prefetch {
         &mut self.prefetch
+    }
+
+    pub fn set_prefetched(
+        &mut self,
+        wanted: Option<(ExecutorId, Vec<TaskId>)>,
+        run: impl Fn(TaskId, u16) -> Run,
+        context: &mut Context,
+    ) {
+        let now = context.now();
+        self.prefetch.set(wanted, |task| run(task, self.ports.next(now)), context);
+    }
+
+    pub fn next_port(&mut self, now: Time) -> u16 {
+        self.ports.next(now)
+    }
+
+    /// The share that holds the wanted memory on the smallest card that will do, and so on all of them.
+    pub fn share_holding(&self, wanted: &Constraints) -> Option<Amount> {
+        let memory = wanted.gpu_memory?;
+        let sizes = self.iter().flat_map(|executor| {
+            executor.allowed_gpus(wanted).filter_map(|address| executor.device(GPU, address)?.reading.memory_total)
+        });
+        let parts = (u128::from(memory) * u128::from(Amount::FINEST)).div_ceil(sizes.min()?.max(1).into());
+        format!("{}/{}", parts.max(1), Amount::FINEST).parse().ok()
     }
 
     pub fn unowned_device(&self, resource: &str, address: &Address) -> Option<&Device> {
@@ -300,10 +329,11 @@ impl Cluster {
     /// False if the executor is gone, or the addresses are not its own.
     pub fn book(&mut self, running: RunningTask) -> bool {
         let (task, id) = (running.assignment.run.task, running.assignment.executor);
-        let class = running.class.clone();
+        let (class, port) = (running.class.clone(), running.assignment.run.port);
         let booked = self.edit(id, |executor| executor.book(running)) == Some(true);
         if booked {
             *self.classes.entry(class.user.clone()).or_default().entry(class).or_default() += 1;
+            self.ports.hold(port);
             self.running.insert(task, id);
             self.unstored_tasks.insert(task);
             self.prefetch.started(task);
@@ -313,6 +343,7 @@ impl Cluster {
 
     pub fn unbook(&mut self, task: TaskId, now: Time) -> Option<Assignment> {
         let class = self.task(task)?.class.clone();
+        self.ports.release(self.task(task)?.assignment.run.port);
         let classes = self.classes.get_mut(&class.user)?;
         match classes.get_mut(&class) {
             Some(count @ 2..) => *count -= 1,

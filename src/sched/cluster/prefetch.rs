@@ -57,7 +57,7 @@ impl Prefetch {
     pub fn set(
         &mut self,
         wanted: Option<(ExecutorId, Vec<TaskId>)>,
-        run: impl Fn(TaskId) -> Run,
+        mut run: impl FnMut(TaskId) -> Run,
         context: &mut Context,
     ) {
         let wanted = wanted.filter(|_| !self.is_suspended);

@@ -1,10 +1,13 @@
 //! Whether a submission is well formed and within the limits of size, and the job that it would be.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::api::{OsText, Submission, limits};
 use crate::model::visibility::{CUDA, HIP, ROCR};
-use crate::model::{Cores, Counts, GPU, GitState, Indices, JobId, Needs, ProcessId};
+use crate::model::{
+    Amount, Constraints, Cores, Counts, GPU, GitState, Indices, JobId, Needs, ProcessId, WarningSignal,
+};
 use crate::record::{Controls, GpuTime, JobHistory, JobRecord};
 use crate::sched::context::Context;
 use crate::sched::reason::Refusal;
@@ -12,6 +15,8 @@ use crate::sched::settings::Settings;
 
 /// How much of a command a job's record keeps for show.
 const COMMAND_SHOWN: usize = 400;
+
+const MOST_GPU_IDS: usize = 256;
 
 pub fn new_job(
     id: JobId,
@@ -31,6 +36,8 @@ pub fn new_job(
         command: shortened(command, COMMAND_SHOWN),
         needs: needs(submission, context.settings()),
         time_limit: submission.time_limit_ms.map(Duration::from_millis).or(longest),
+        constraints: submission.constraints.clone(),
+        signal: submission.signal,
         priority: submission.priority,
         retries: submission.retries,
         after: submission.after.clone(),
@@ -54,6 +61,7 @@ pub fn new_job(
         gpu_time: GpuTime::default(),
     };
     check_options(&record)?;
+    check_placement(&record)?;
     check_variables(&submission.program.env, &record.needs)?;
     Ok(JobHistory { record, indices, outcomes: Vec::new() })
 }
@@ -92,6 +100,22 @@ fn check_limits(submission: &Submission) -> Result<(), Refusal> {
     at_most("the --on-end command's size in bytes", submission.on_end.as_ref().map_or(0, String::len), limits::ON_END)?;
     at_most("the name's size in bytes", submission.name.as_ref().map_or(0, String::len), limits::NAME)?;
     at_most("the key's size in bytes", submission.key.as_ref().map_or(0, String::len), limits::KEY)
+}
+
+fn check_placement(job: &JobRecord) -> Result<(), Refusal> {
+    let Constraints { gpu_memory, gpu_model, gpu_ids, host } = &job.constraints;
+    at_most("the number of GPU ids", gpu_ids.len(), MOST_GPU_IDS)?;
+    for text in gpu_model.iter().chain(host).chain(gpu_ids.iter().map(|id| &id.0)) {
+        at_most("the size of a GPU's model or id, or of a host's name, in bytes", text.len(), limits::NAME)?;
+    }
+    if job.needs.gpus().is_zero() && (gpu_memory.is_some() || gpu_model.is_some() || !gpu_ids.is_empty()) {
+        return Err(invalid(format!("a task with no GPU can't have {}", job.constraints)));
+    }
+    let is_in_time = |signal: WarningSignal| job.time_limit > Some(Duration::from_millis(signal.before_ms));
+    match job.signal.is_none_or(is_in_time) {
+        true => Ok(()),
+        false => Err(invalid("--signal needs a time limit that is longer than its own time")),
+    }
 }
 
 /// The options that a later command may change too.
@@ -143,6 +167,8 @@ fn indices(submission: &Submission) -> Result<Indices, Refusal> {
 
 fn needs(submission: &Submission, settings: &Settings) -> Needs {
     let mut resources = settings.task.resources.clone();
+    let named: BTreeSet<_> = submission.constraints.gpu_ids.iter().collect();
+    resources.extend((!named.is_empty()).then(|| (GPU.into(), Amount::whole(named.len() as u32))));
     resources.extend(submission.resources.clone());
     resources.retain(|_, amount| !amount.is_zero());
     let counted = settings.cores_counted || !resources.contains_key(GPU);

@@ -47,7 +47,9 @@ pub fn fit(executor: &Executor, class: &SchedulingClass, reservations: &[Reserva
     for (resource, &amount) in &class.needs.resources {
         let pool = executor.pools().get(resource)?;
         let is_usable = |address: &Address| {
-            executor.problem(resource, address).is_none() && !in_the_way().any(|other| other.covers(resource, address))
+            executor.allows(&class.constraints, resource, address)
+                && executor.problem(resource, address).is_none()
+                && !in_the_way().any(|other| other.covers(resource, address))
         };
         let (mut chosen, left) = pool.choose(amount, is_usable)?;
         if resource == GPU && chosen.len() > 1 {

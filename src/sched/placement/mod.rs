@@ -158,6 +158,7 @@ pub fn prefetch(state: State) -> Option<(ExecutorId, Vec<TaskId>)> {
     let alike = waiting.take_while(|job| {
         job.class().needs == *needs
             && job.ready_tasks() > 0
+            && job.class().constraints.is_empty()
             && job.may_be_prefetched()
             && state.limit(job.class()).is_none()
     });

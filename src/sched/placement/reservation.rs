@@ -43,12 +43,15 @@ struct Distance {
     held: Share,
 }
 
+/// Addresses, nearest first.
+type Ranked<'a> = Vec<(Distance, &'a Address)>;
+
 /// What one executor could offer a task.
 struct Offer<'a> {
     executor: &'a Executor,
     free_at: Time,
-    /// For each resource, the addresses that would do, nearest first.
-    ranked: Vec<(&'a String, Vec<(Distance, &'a Address)>, usize)>,
+    /// For each resource, the addresses that would do, and how many the task needs.
+    ranked: Vec<(&'a String, Ranked<'a>, usize)>,
 }
 
 impl Offer<'_> {
@@ -106,7 +109,9 @@ impl Reservations {
     /// reservations would only leave GPUs idle.
     pub fn add(&mut self, job: &Job, others: impl Iterator<Item = ExecutorId>, state: State) {
         let (class, cluster, now) = (job.class(), state.cluster, state.context.now());
-        let is_alike = |other: &Arc<SchedulingClass>| other.needs.resources.keys().eq(class.needs.resources.keys());
+        let is_alike = |other: &Arc<SchedulingClass>| {
+            other.constraints == class.constraints && other.needs.resources.keys().eq(class.needs.resources.keys())
+        };
         if self.timed.iter().any(is_alike) {
             return;
         }
@@ -136,7 +141,10 @@ impl Reservations {
             let mut ranked = Vec::new();
             for (address, holders) in executor.pools().get(resource)?.holders() {
                 let is_reserved = self.on(executor.id()).iter().any(|other| other.covers(resource, address));
-                if is_reserved || executor.problem(resource, address).is_some() {
+                if is_reserved
+                    || !executor.allows(&class.constraints, resource, address)
+                    || executor.problem(resource, address).is_some()
+                {
                     continue;
                 }
                 let mut leaving: Vec<(Time, Share)> =

@@ -19,6 +19,9 @@ pub fn unschedulable(class: &SchedulingClass, state: State) -> Option<Reason> {
     {
         return None;
     }
+    if !class.constraints.is_empty() {
+        return Some(Reason::NoMatch(class.needs.clone(), class.constraints.clone().into()));
+    }
     let requested = state.provision.ledger().iter().map(|request| &request.record().shape);
     let shapes: Vec<&Shape> = requested.chain(state.cluster.index().shapes().keys()).chain([&default]).collect();
     for (resource, &amount) in &class.needs.resources {
@@ -64,6 +67,9 @@ pub fn shortage(class: &SchedulingClass, state: State) -> Reason {
     let shortage = match devices {
         Some(reason) => reason,
         None if most_cores < class.needs.cores => Reason::TooFewCores { needed: class.needs.cores, most: most_cores },
+        None if !class.constraints.is_empty() => {
+            Reason::NoMatchFree(class.needs.clone(), class.constraints.clone().into())
+        }
         None => Reason::NotFreeTogether(class.needs.clone()),
     };
     match state.provision.reached_maximum() {
@@ -108,7 +114,10 @@ fn no_executor(class: &SchedulingClass, state: State) -> Reason {
             state.provision.request_reason(request, state.cluster, settings).into(),
         );
     }
-    let large_enough = state.cluster.iter().filter(|executor| executor.record().shape.slots(&class.needs) > 0);
+    let large_enough = state
+        .cluster
+        .iter()
+        .filter(|executor| executor.record().shape.slots(&class.needs) > 0 && executor.meets(class));
     let Some(executor) = large_enough.min_by_key(|executor| executor.lifecycle() != Lifecycle::Serving) else {
         return match state.provision.capped(state.cluster, settings) {
             Some(cap) => Reason::Capped(cap.into()),

@@ -534,7 +534,9 @@ impl Provision {
 
 /// Whether a new executor of this shape is allowed, and would suit such a task.
 pub fn could_run(shape: &Shape, class: &SchedulingClass, settings: &Settings) -> bool {
-    shape.slots(&class.needs) > 0
+    // A manager can't be asked for a certain card or host.
+    class.constraints.is_empty()
+        && shape.slots(&class.needs) > 0
         && settings.outlives(class.time_limit)
         && settings.over_cap(shape, 1, &Shape::default()).is_none()
 }

@@ -2,7 +2,7 @@
 
 use super::rig::{Rig, task};
 use super::{local, secs, tasks};
-use crate::api::Submission;
+use crate::api::{Command, Submission};
 use crate::model::{Address, Reading, TaskState, User, UserLimits};
 use crate::sched::{Event, Settings};
 
@@ -77,6 +77,9 @@ fn a_users_limits_hold_back_only_that_user() {
     assert!(rig.submit(by(2, timed(61, tasks(1, "1")))).unwrap_err().to_string().contains("maxTime"));
     rig.submit(by(2, Submission { force: true, ..timed(61, tasks(1, "1")) })).unwrap();
     assert_eq!(rig.state("3.0"), TaskState::Pending);
+    let longer = serde_json::json!({"time_limit_ms": 61_000, "force": true});
+    let update = Command::Update { id: task("1.0").job.into(), changes: serde_json::from_value(longer).unwrap() };
+    assert!(rig.command(update).unwrap_err().contains("maxTime"));
 }
 
 #[test]
