@@ -279,6 +279,8 @@ pub struct TaskView {
     /// Why it waits, or why it did not succeed.
     #[serde(rename = "reason")] pub reason: Option<String>,
     #[serde(rename = "reason_code", default)] pub reason_code: Option<ReasonCode>,
+    /// When what waits is likely to start, where that can be estimated.
+    #[serde(rename = "starts_at", default)] pub starts_at: Option<Time>,
     /// The GPUs that it needs: a whole number, or its share of one.
     #[serde(rename = "gpus")] pub gpus: Option<f64>,
     /// How many times it has been started.
@@ -309,6 +311,8 @@ pub struct JobView {
     /// Why the first of them waits.
     #[serde(rename = "reason")] pub reason: Option<String>,
     #[serde(rename = "reason_code", default)] pub reason_code: Option<ReasonCode>,
+    /// When what waits is likely to start, where that can be estimated.
+    #[serde(rename = "starts_at", default)] pub starts_at: Option<Time>,
     #[serde(rename = "submitted_at")] pub submitted_at: Option<Time>,
     #[serde(rename = "ended_at")] pub ended_at: Option<Time>,
     #[serde(rename = "gpu_hours_held")] pub gpu_hours_held: Option<f64>,

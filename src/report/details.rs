@@ -2,7 +2,7 @@
 
 use super::table::{lines, paragraphs, table, titled};
 use super::text::{Users, tasks};
-use super::words::{age, gpu_hours, or_empty, run_time, tally, to_the_second};
+use super::words::{age, estimate, gpu_hours, or_empty, run_time, tally, to_the_second};
 use crate::api::{Details, JobView, TaskView};
 use crate::model::{TaskState, Time};
 
@@ -20,6 +20,7 @@ pub fn details(details: &Details, now: Time) -> String {
         ("priority", job.priority.filter(|&priority| priority != 0).map(|priority| priority.to_string())),
         ("job", task.filter(|_| job.counts.total() > 1).map(|_| format!("{}: {}", job.id, tally(job.counts)))),
         ("waiting", job.waiting.clone().filter(|_| task.is_none())),
+        ("likely to start", estimate(task.map_or(job.starts_at, |task| task.starts_at), now)),
         ("submitted", moment(job.submitted_at)),
         ("ended", moment(task.map_or(job.ended_at, |task| task.ended_at))),
         ("job's GPU-hours", gpu_hours(job.gpu_hours_held, job.gpu_hours_used)),

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::json::json_line;
 use super::table::table;
-use super::words::{addresses, age, or_empty, params, rounded, run_time, tally};
+use super::words::{addresses, age, estimate, or_empty, params, rounded, run_time, tally};
 use crate::api::{JobView, Snapshot, TaskView};
 use crate::model::text::printable;
 use crate::model::{TaskState, Time};
@@ -32,7 +32,11 @@ pub fn jobs(snapshot: &Snapshot, width: usize) -> String {
         };
         let done = (counts.total() > 1).then(|| format!("{}/{}", counts.total() - counts.unfinished(), counts.total()));
         let is_mixed = counts.get(state) < counts.total();
-        let notes = [is_mixed.then(|| tally(counts)), job.reason.clone()];
+        let notes = [
+            is_mixed.then(|| tally(counts)),
+            job.reason.clone(),
+            estimate(job.starts_at, now).map(|when| format!("starts {when}")),
+        ];
         let user = job.user.as_ref().filter(|_| snapshot.summary.source.shared);
         let gpus = job.needs.as_ref().map(|needs| rounded(needs.gpus().as_f64()));
         let cells = [

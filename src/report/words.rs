@@ -17,6 +17,10 @@ pub fn rounded(number: f64) -> String {
     ((number * 1000.0).round() / 1000.0 + 0.0).to_string()
 }
 
+pub fn estimate(starts_at: Option<Time>, now: Time) -> Option<String> {
+    starts_at.map(|start| format!("in about {}", age(Some(now), start.max(now))))
+}
+
 pub fn age(since: Option<Time>, now: Time) -> String {
     or_empty(since.map(|since| brief(now.since(since))))
 }

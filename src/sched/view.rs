@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cluster::{Contact, Executor, Group, Lifecycle, RunningTask};
 use super::jobs::{Job, Tries};
-use super::placement::{Explanation, Plan, State};
+use super::placement::{Explanation, Forecast, Plan, State};
 use super::provision::{Request, RequestState};
 use super::reason::GpuProblem;
 use super::reason::Reason;
@@ -13,7 +13,7 @@ use crate::api::{
     SpareView, Summary, TaskView, Usage, WorkerView,
 };
 use crate::model::text::brief;
-use crate::model::{ExecutorId, ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState};
+use crate::model::{ExecutorId, ExecutorState, GPU, Indices, JobId, Promise, Share, TaskId, TaskState, Time};
 use crate::record::{Assignment, ExecutorRecord, JobRecord};
 use crate::view::{self, hours};
 
@@ -24,6 +24,7 @@ pub struct Backlog {
     indices: Indices,
     tries: BTreeMap<u32, Tries>,
     first: Option<u32>,
+    starts: BTreeMap<u32, Time>,
     /// Why the job's first pending task waits, and why its others do.
     reasons: (Reason, Reason),
 }
@@ -40,6 +41,7 @@ impl Backlog {
             TaskView {
                 attempts,
                 reason_code: Some(code),
+                starts_at: self.starts.get(&index).copied(),
                 ..view::task(&self.record, index, TaskState::Pending, Some(reason))
             }
         })
@@ -57,11 +59,16 @@ pub struct LiveView {
 pub struct View<'a> {
     state: State<'a>,
     explanation: Explanation<'a>,
+    forecast: Option<Forecast>,
 }
 
 impl<'a> View<'a> {
     pub fn new(plan: &Plan, state: State<'a>) -> Self {
-        Self { state, explanation: Explanation::new(plan, state) }
+        Self { state, explanation: Explanation::new(plan, state), forecast: None }
+    }
+
+    fn forecast(&mut self) -> &Forecast {
+        self.forecast.get_or_insert_with(|| Forecast::new(self.state))
     }
 
     pub fn snapshot(&mut self, selection: &Selection) -> LiveView {
@@ -113,6 +120,7 @@ impl<'a> View<'a> {
             record: job.record().clone(),
             tries: tries.map(|(index, tries)| (*index, tries.clone())).collect(),
             first: job.tasks(TaskState::Pending).first(),
+            starts: self.forecast().starts(job.id()).collect(),
             reasons: self.explanation.reasons(job),
             indices,
         }
@@ -133,6 +141,7 @@ impl<'a> View<'a> {
         let reason = (!pending.is_empty()).then(|| self.explanation.reasons(job).0);
         JobView {
             waiting: (!pending.is_empty()).then(|| pending.abridged(4)),
+            starts_at: reason.as_ref().and_then(|_| self.forecast().starts(job.id()).next()).map(|(_, start)| start),
             reason_code: reason.as_ref().map(Reason::code),
             reason: reason.map(|reason| reason.to_string()),
             gpu_hours_held: Some(hours(job.record().gpu_time.held + self.accruing(job.id(), job.id()))),

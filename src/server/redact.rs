@@ -28,7 +28,7 @@ impl Redactor {
         let JobView {
             user, command, git,
             id: _, name: _, needs: _, priority: _, counts: _, waiting: _, reason: _, reason_code: _, submitted_at: _,
-            ended_at: _, gpu_hours_held: _, gpu_hours_used: _,
+            ended_at: _, starts_at: _, gpu_hours_held: _, gpu_hours_used: _,
         } = job;
         if self.is_hidden(user) {
             (*command, *git) = (None, None);
@@ -43,7 +43,7 @@ impl Redactor {
             #[rustfmt::skip]
             let TaskView {
                 user, params, reason, reason_code, job, state, attempts, exit_code,
-                id: _, name: _, executor: _, addresses: _, gpus: _, submitted_at: _, started_at: _, ended_at: _,
+                id: _, name: _, executor: _, addresses: _, gpus: _, submitted_at: _, started_at: _, ended_at: _, starts_at: _,
             } = task;
             if !self.is_hidden(user) {
                 continue;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::{Counts, ExecutorId, Indices, JobId, ReasonCode, TaskId, TaskSelector, TaskState, Time};
 use crate::record::{Assignment, GpuTime, JobHistory, JobRecord, Outcome};
@@ -46,6 +47,8 @@ pub struct Job {
     client_connected: bool,
     /// When the job's next task began to wait.
     waiting_since: Time,
+    /// The time that its successful attempts took, in all.
+    succeeded_in: Duration,
     /// For a `run`, how its task ended.
     last_outcome: Option<Box<Outcome>>,
 }
@@ -62,6 +65,7 @@ impl Job {
             awaited: None,
             client_connected: false,
             waiting_since: record.submitted_at,
+            succeeded_in: Duration::ZERO,
             last_outcome: None,
             record,
         };
@@ -111,6 +115,11 @@ impl Job {
 
     pub fn waiting_since(&self) -> Time {
         self.waiting_since
+    }
+
+    /// The mean of its tasks that have succeeded, or else its time limit.
+    pub fn expected_duration(&self) -> Option<Duration> {
+        self.succeeded_in.checked_div(self.record.counts.succeeded as u32).or(self.record.time_limit)
     }
 
     pub fn last_outcome(&self) -> Option<&Outcome> {
@@ -263,7 +272,10 @@ impl Job {
         }
         self.last_outcome = self.is_run().then(|| outcome.clone().into());
         match (&outcome.attempt, outcome.indices.first()) {
-            (Some(_), Some(index)) if outcome.state == TaskState::Succeeded => drop(self.tries.remove(&index)),
+            (Some(attempt), Some(index)) if outcome.state == TaskState::Succeeded => {
+                self.succeeded_in += outcome.at.since(attempt.started);
+                self.tries.remove(&index);
+            }
             (Some(attempt), Some(index)) => {
                 let tries = self.tries.entry(index).or_default();
                 tries.attempts = attempt.number;

@@ -2,6 +2,7 @@
 //! what is prefetched, and why the rest wait. It changes nothing; its caller carries out each start before the next step.
 
 mod fit;
+mod forecast;
 mod reservation;
 mod shortage;
 mod state;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 pub use fit::Fit;
 use fit::{best_fit, fit};
+pub use forecast::Forecast;
 use reservation::Reservations;
 pub use shortage::unschedulable;
 pub use state::State;

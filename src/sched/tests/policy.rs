@@ -124,3 +124,19 @@ fn a_wide_task_gets_cards_that_are_linked() {
     rig.submit(tasks(1, "2")).unwrap();
     assert_eq!(rig.place_of("2.0"), "2,3");
 }
+
+#[test]
+fn starts_are_estimated_from_time_limits_and_then_from_ended_tasks() {
+    let mut rig = Rig::new(local(2, 2), true);
+    let wait_of = |rig: &Rig, name: &str| {
+        let starts_at = rig.sched.view().task(task(name)).unwrap().starts_at;
+        starts_at.map(|start| start.since(rig.sched.now()).as_secs())
+    };
+    rig.submit(timed(100, tasks(6, "1"))).unwrap();
+    rig.submit(tasks(2, "2")).unwrap();
+    assert_eq!(["1.2", "1.5", "2.0", "2.1"].map(|name| wait_of(&rig, name)), [Some(100), Some(200), Some(300), None]);
+    rig.wait(10);
+    rig.end(task("1.0"), 0);
+    rig.end(task("1.1"), 0);
+    assert_eq!(["1.4", "2.0"].map(|name| wait_of(&rig, name)), [Some(10), Some(20)]);
+}
