@@ -232,7 +232,7 @@ impl<S: Storage> Core<S> {
             Effect::Stop(id, task) => (id, Some(ToExecutor::Stop(task))),
             Effect::TimeLimit(job, limit) => {
                 let cluster = self.scheduler.cluster();
-                let running = cluster.tasks(job.task(0)..=job.task(u32::MAX)).map(|task| task.assignment.executor);
+                let running = cluster.tasks(job.all_tasks()).map(|task| task.assignment.executor);
                 let concerned: BTreeSet<ExecutorId> = running.chain(cluster.prefetch().in_doubt()).collect();
                 for &id in concerned.difference(&self.outdated) {
                     self.outputs.extend(self.executors.send(id, ToExecutor::TimeLimit(job, limit)));
@@ -474,7 +474,7 @@ impl<S: Storage> Core<S> {
             && let Some(task) = self
                 .scheduler
                 .cluster()
-                .tasks(id.job.task(0)..=id.job.task(u32::MAX))
+                .tasks(id.job.all_tasks())
                 .find(|task| self.outdated.contains(&task.assignment.executor))
         {
             let why = format!(

@@ -41,6 +41,11 @@ pub struct TaskSelector {
 }
 
 impl JobId {
+    /// Every id that a task of the job could have.
+    pub fn all_tasks(self) -> std::ops::RangeInclusive<TaskId> {
+        self.task(0)..=self.task(u32::MAX)
+    }
+
     pub fn task(self, index: u32) -> TaskId {
         TaskId { job: self, index }
     }

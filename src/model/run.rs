@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Resources, Stream, TaskId, Time};
+use super::{Address, GPU, Resources, Stream, TaskId, Time};
 
 /// One attempt at a task, on its addresses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn gpus(&self) -> &[Address] {
+        self.addresses.get(GPU).map_or(&[], Vec::as_slice)
+    }
+
     pub fn logs(&self) -> impl Iterator<Item = LogId> {
         [LogFile::Order, LogFile::Stdout, LogFile::Stderr].into_iter().map(|stream| LogId {
             task: self.task,

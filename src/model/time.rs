@@ -16,6 +16,9 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 pub struct Time(pub i64);
 
 impl Time {
+    /// Later than any other. It stands for an end that nothing bounds.
+    pub const NEVER: Self = Self(i64::MAX);
+
     /// Zero when `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)

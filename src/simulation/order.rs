@@ -53,7 +53,7 @@ pub fn check_start(scheduler: &Scheduler, assignment: &Assignment) {
         let could_have = candidates(scheduler, other).any(|executor| executor.id() == on);
         assert!(!could_have, "order: task {task} starts before job {}, which would have fitted there", other.id());
     }
-    let taken = assignment.run.addresses.get(GPU).map_or(0, Vec::len);
+    let taken = assignment.run.gpus().len();
     let left = |executor: &Executor| executor.usable(GPU).count() - if executor.id() == on { taken } else { 0 };
     let needs_gpus = |other: &&&Job| !other.class().needs.gpus().is_zero();
     if let Some(first) = earlier.iter().find(needs_gpus).filter(|_| backfill.is_none()) {

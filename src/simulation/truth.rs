@@ -50,7 +50,7 @@ impl Truth {
     }
 
     pub fn tasks_of(&self, selector: TaskSelector) -> impl Iterator<Item = TaskId> {
-        let range = self.tasks.range(selector.job.task(0)..=selector.job.task(u32::MAX));
+        let range = self.tasks.range(selector.job.all_tasks());
         range.map(|(&task, _)| task).filter(move |&task| selector.covers(task))
     }
 

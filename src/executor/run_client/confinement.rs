@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::link::{Launch, Terms};
-use crate::model::{GPU, ProcessId};
+use crate::model::ProcessId;
 use crate::process::{self, DeviceFilter, MemoryLimit};
 
 /// The cgroups of a `run`. To be dropped once its supervisor has exited.
@@ -21,7 +21,7 @@ impl Confinement {
         }
         let mut devices = DeviceFilter::around(&terms.holder, supervisor.pid);
         if let Some(filter) = &mut devices {
-            filter.allow_only(launch.run.addresses.get(GPU).map_or(&[], Vec::as_slice), &mut terms.visibility)?;
+            filter.allow_only(launch.run.gpus(), &mut terms.visibility)?;
         }
         let memory = MemoryLimit::create(&terms.holder, supervisor.pid, launch.needs.memory)?;
         if let Some(limit) = &memory {

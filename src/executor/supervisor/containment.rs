@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::protocol::{Mode, Order};
-use crate::model::GPU;
 use crate::process::cgroup::Cgroup;
 use crate::process::{self, DeviceFilter, MemoryLimit, tree};
 
@@ -32,7 +31,7 @@ impl Containment {
             *self = Self::Isolated(filter);
         }
         let Self::Isolated(filter) = self else { return Ok(()) };
-        filter.allow_only(order.launch.run.addresses.get(GPU).map_or(&[], Vec::as_slice), &mut order.terms.visibility)
+        filter.allow_only(order.launch.run.gpus(), &mut order.terms.visibility)
     }
 
     /// The cgroup that the task's first process is to join, if it needs one.

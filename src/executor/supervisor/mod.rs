@@ -30,7 +30,6 @@ pub(super) use protocol::{FromSupervisor, Lines, Mode, Order, ToSupervisor, fold
 use super::lease::Lease;
 use crate::api::Program;
 use crate::link::{Cause, End, Step};
-use crate::model::GPU;
 use crate::process::{self, Label, LabelFile, MemoryLimit};
 use containment::Containment;
 use journal::JournalWriter;
@@ -83,7 +82,7 @@ pub fn serve(socket: UnixStream) -> io::Result<()> {
 }
 
 pub(super) fn lease(order: &Order) -> Result<Lease, String> {
-    Lease::take(&order.terms, order.launch.run.addresses.get(GPU).map_or(&[], Vec::as_slice))
+    Lease::take(&order.terms, order.launch.run.gpus())
 }
 
 impl Supervisor {

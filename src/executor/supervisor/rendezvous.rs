@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use super::environment::Environment;
 use crate::api::OsText;
 use crate::link::Launch;
-use crate::model::GPU;
 use crate::process::TASK;
 
 const ADDRESS: &str = "MASTER_ADDR";
@@ -30,7 +29,7 @@ pub fn variables(launch: &Launch, given: &Environment) -> Vec<(&'static str, Opt
     let text = |name: &str| given.get(name).and_then(OsStr::to_str).map(String::from);
     let address = text(ADDRESS).unwrap_or("127.0.0.1".into());
     let port = text(PORT).or((launch.run.port != 0).then(|| launch.run.port.to_string()));
-    let processes = launch.run.addresses.get(GPU).map_or(0, Vec::len).max(1).to_string();
+    let processes = launch.run.gpus().len().max(1).to_string();
     let defaults = [Some(address.clone()), port.clone(), Some(address), port, Some(processes)];
     DEFAULTED.into_iter().zip(defaults).filter(|(name, _)| given.get(name).is_none()).collect()
 }

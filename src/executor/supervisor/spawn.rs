@@ -24,8 +24,8 @@ use super::protocol::{Mode, Order};
 use super::{rendezvous, script, tee};
 use crate::api::{OsText, Program, TOKEN_VARIABLE};
 use crate::executor::allocation;
+use crate::model::Address;
 use crate::model::template::Substitutions;
-use crate::model::{Address, GPU};
 use crate::process::{GUARD, HOLDER, Label, LabelFile, MemoryLimit, TASK};
 
 /// The exit codes that a shell gives.
@@ -260,7 +260,7 @@ fn own_variables(order: &Order, given: &Environment) -> Vec<(&'static str, Optio
     let (launch, run) = (&order.launch, &order.launch.run);
     let resources: BTreeMap<&str, Granted> =
         run.addresses.iter().map(|(name, addresses)| (name.as_str(), Granted { name, addresses })).collect();
-    let mut variables = order.terms.visibility.variables(run.addresses.get(GPU).map_or(&[], Vec::as_slice));
+    let mut variables = order.terms.visibility.variables(run.gpus());
     variables.extend(rendezvous::variables(launch, given));
     variables.extend([
         ("GPUDECK_RESOURCES", serde_json::to_string(&resources).ok()),

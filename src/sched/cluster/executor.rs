@@ -257,7 +257,7 @@ impl Executor {
     pub fn unbook(&mut self, task: TaskId, now: Time) -> Option<Assignment> {
         let RunningTask { assignment, class, .. } = self.tasks.remove(&task)?;
         self.pools.values_mut().for_each(|pool| pool.release(task));
-        for address in assignment.run.addresses.get(GPU).into_iter().flatten() {
+        for address in assignment.run.gpus() {
             self.devices.vacate(address);
         }
         self.cores_used -= class.needs.cores;

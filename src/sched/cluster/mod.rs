@@ -389,41 +389,43 @@ impl Cluster {
     }
 
     pub fn note_success(&mut self, id: ExecutorId, run: &Run) {
-        self.edit(id, |executor| executor.health_mut().succeeded(run.task.job, gpus_of(run)));
+        self.edit(id, |executor| executor.health_mut().succeeded(run.task.job, run.gpus()));
     }
 
-    /// A task has failed at once. Its place is blamed only if the job's tasks do well elsewhere: a job that fails
-    /// everywhere is at fault itself.
+    /// A task has failed at once.
     pub fn note_failure(&mut self, id: ExecutorId, run: &Run, context: &mut Context) {
-        let (job, now) = (run.task.job, context.now());
-        self.edit(id, |executor| executor.health_mut().failed(job, gpus_of(run), run.started));
-        for part in health::parts(gpus_of(run)) {
-            let Some(executor) = self.get(id) else { return };
-            let Some(streak) = executor.health().suspect(&part) else { continue };
-            let fellows = self.tasks(job.task(0)..=job.task(u32::MAX)).map(|task| &task.assignment);
-            let survivors = fellows.filter(|other| other.run.started <= streak.since && other.run.task != run.task);
-            let mut survivors = survivors.take(WITNESSES).collect::<Vec<&Assignment>>().into_iter();
-            let succeeds_elsewhere =
-                || self.iter().any(|other| other.id() != id && other.health().has_success(job, None));
-            let is_to_blame = match &part {
-                Some(gpu) => {
-                    survivors.any(|other| other.executor != id || !gpus_of(&other.run).contains(gpu))
-                        || executor.health().has_success(job, Some(gpu))
-                        || succeeds_elsewhere()
-                }
-                None => {
-                    let is_widespread = gpus_of(run).is_empty() || streak.places.len() > 1;
-                    let has_survivor = executor.tasks().values().any(|task| task.assignment.run.started < streak.since);
-                    is_widespread
-                        && !has_survivor
-                        && (survivors.any(|other| other.executor != id) || succeeds_elsewhere())
-                }
-            };
-            if is_to_blame
+        let now = context.now();
+        self.edit(id, |executor| executor.health_mut().failed(run.task.job, run.gpus(), run.started));
+        for part in health::parts(run.gpus()) {
+            if self.is_to_blame(id, &part, run)
                 && let Some(Some(problem)) = self.edit(id, |executor| executor.health_mut().blame(&part, now))
             {
                 let gpu = part.map(|gpu| format!("GPU {gpu} of ")).unwrap_or_default();
                 context.log(Severity::Warning, format!("{gpu}executor {id} gets no tasks: {problem}"));
+            }
+        }
+    }
+
+    /// A failed run's place is to blame only if the job's tasks do well elsewhere: a job that fails everywhere is at
+    /// fault itself.
+    fn is_to_blame(&self, id: ExecutorId, part: &health::Part, run: &Run) -> bool {
+        let Some(executor) = self.get(id) else { return false };
+        let Some(streak) = executor.health().suspect(part) else { return false };
+        let job = run.task.job;
+        let fellows = self.tasks(job.all_tasks()).map(|task| &task.assignment);
+        let mut survivors =
+            fellows.filter(|other| other.run.started <= streak.since && other.run.task != run.task).take(WITNESSES);
+        let succeeds_elsewhere = || self.iter().any(|other| other.id() != id && other.health().has_success(job, None));
+        match part {
+            Some(gpu) => {
+                survivors.any(|other| other.executor != id || !other.run.gpus().contains(gpu))
+                    || executor.health().has_success(job, Some(gpu))
+                    || succeeds_elsewhere()
+            }
+            None => {
+                let is_widespread = run.gpus().is_empty() || streak.places.len() > 1;
+                let has_survivor = executor.tasks().values().any(|task| task.assignment.run.started < streak.since);
+                is_widespread && !has_survivor && (survivors.any(|other| other.executor != id) || succeeds_elsewhere())
             }
         }
     }
@@ -499,10 +501,6 @@ impl Cluster {
         assert_eq!((&self.index, &self.running), (&index, &running), "the cluster's indexes");
         assert!(self.prefetch.unreconciled().iter().all(|&id| self.get(id).is_some()), "a gone executor is awaited");
     }
-}
-
-fn gpus_of(run: &Run) -> &[Address] {
-    run.addresses.get(GPU).map_or(&[], Vec::as_slice)
 }
 
 fn local_gpus(record: &ExecutorRecord) -> &[Address] {

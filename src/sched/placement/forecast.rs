@@ -11,7 +11,6 @@ use crate::sched::jobs::Job;
 
 /// How many times one task is compared with one executor, in all. Tasks beyond that get no estimate of their own.
 const EFFORT: usize = 500;
-const NEVER: Time = Time(i64::MAX);
 
 /// One GPU, or an executor's cores: the parts of it that are taken, and until when.
 #[derive(Default)]
@@ -99,9 +98,9 @@ impl Forecast {
                     .filter(|&end| end >= now)
                     .or(running.deadline())
                     .or(likely)
-                    .map_or(NEVER, |end| end.max(now));
-                has_known_end |= end != NEVER;
-                let held = running.assignment.run.addresses.get(GPU).map_or(&[][..], Vec::as_slice);
+                    .map_or(Time::NEVER, |end| end.max(now));
+                has_known_end |= end != Time::NEVER;
+                let held = running.assignment.run.gpus();
                 for (place, _) in executor.usable(GPU).enumerate().filter(|(_, (address, _))| held.contains(address)) {
                     node.gpus[place].take(running.class.needs.gpus().share().as_f64(), Time(0), end);
                 }
@@ -137,18 +136,21 @@ impl Forecast {
             let options = suitable.filter_map(|(place, node)| Some((node.earliest(class)?, place)));
             let Some(((start, gpus), place)) = options.min_by_key(|((start, _), _)| *start) else { continue };
             let (start, node) = (start.max(now), &mut nodes[place]);
-            let end = job.expected_duration().filter(|_| start != NEVER).map_or(NEVER, |duration| start + duration);
+            let end = job
+                .expected_duration()
+                .filter(|_| start != Time::NEVER)
+                .map_or(Time::NEVER, |duration| start + duration);
             for (_, gpu, part) in gpus {
                 node.gpus[gpu].take(part, start, end);
             }
             let cores = node.part_of_cores(class);
             node.cores.take(cores, start, end);
-            self.starts.extend((start != NEVER).then_some((job.id().task(index), start)));
+            self.starts.extend((start != Time::NEVER).then_some((job.id().task(index), start)));
         }
     }
 
     pub fn starts(&self, job: JobId) -> impl Iterator<Item = (u32, Time)> {
-        self.starts.range(job.task(0)..=job.task(u32::MAX)).map(|(task, &start)| (task.index, start))
+        self.starts.range(job.all_tasks()).map(|(task, &start)| (task.index, start))
     }
 }
 

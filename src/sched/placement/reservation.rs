@@ -11,9 +11,6 @@ use crate::sched::class::SchedulingClass;
 use crate::sched::cluster::Executor;
 use crate::sched::jobs::Job;
 
-/// Stands for a time that no time limit bounds.
-const UNKNOWN: Time = Time(i64::MAX);
-
 #[derive(Debug)]
 pub struct Reservation {
     pub task: TaskId,
@@ -67,7 +64,7 @@ impl Offer<'_> {
     fn addresses(&self, start: Time) -> Resources {
         let mut addresses = Resources::new();
         for (resource, ranked, count) in &self.ranked {
-            let end = if start == UNKNOWN {
+            let end = if start == Time::NEVER {
                 *count
             } else {
                 ranked.partition_point(|(distance, _)| distance.free_at <= start)
@@ -125,7 +122,7 @@ impl Reservations {
         let best = offers
             .min_by_key(|offer| (offer.free_at, offer.distances(), class.needs.cores - offer.executor.free_cores()));
         let (Some(offer), Some(task)) = (best, job.next_task()) else { return };
-        let latest_start = Some(offer.free_at).filter(|&start| start != UNKNOWN);
+        let latest_start = Some(offer.free_at).filter(|&start| start != Time::NEVER);
         let reservation =
             Reservation { task, cores: class.needs.cores, addresses: offer.addresses(offer.free_at), latest_start };
         self.by_executor.entry(offer.executor.id()).or_default().push(reservation);
@@ -135,7 +132,7 @@ impl Reservations {
 
     fn offer<'a>(&self, job: &'a Job, executor: &'a Executor, now: Time) -> Option<Offer<'a>> {
         let (class, deadline) =
-            (job.class(), |task: &TaskId| executor.tasks()[task].deadline().map_or(UNKNOWN, |end| end.max(now)));
+            (job.class(), |task: &TaskId| executor.tasks()[task].deadline().map_or(Time::NEVER, |end| end.max(now)));
         let mut offer = Offer { executor, free_at: now, ranked: Vec::new() };
         for (resource, needed) in &class.needs.resources {
             let mut ranked = Vec::new();
